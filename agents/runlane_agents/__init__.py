@@ -1,0 +1,1 @@
+"""Agents, tools, model clients and the journal. Knows nothing of Redis or Celery."""

@@ -1,0 +1,1 @@
+"""Wire models: what is sent to Runlane and what comes back."""
