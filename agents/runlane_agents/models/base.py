@@ -16,14 +16,18 @@ FinishReason = Literal["stop", "length", "refusal"]
 class ModelOptions(BaseModel, extra="forbid", frozen=True):
     """Sampling options. A client sends only those that are set."""
 
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, ge=0, le=1)
-    max_tokens: int | None = Field(None, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    max_tokens: int | None = Field(default=None, gt=0)
     stop: list[str] | None = None
     seed: int | None = None
     reasoning_effort: str | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
     """Provider-specific fields, merged into the request body as they are."""
+
+    def chosen(self) -> dict[str, Any]:
+        """The options that are set, without `extra`."""
+        return {name: value for name, value in vars(self).items() if value is not None and name != "extra"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +59,10 @@ class ModelRequest:
     options: ModelOptions = field(default_factory=ModelOptions)
     images: Mapping[str, Image] = field(default_factory=dict)
     """By file id, those of the messages' `files` that are images."""
+
+    def images_of(self, message: Message) -> list[Image]:
+        """The images to show with a message. Providers take them from the user only."""
+        return [self.images[file] for file in message.files if message.role == "user" and file in self.images]
 
 
 @dataclass(frozen=True, slots=True)
