@@ -25,9 +25,19 @@ class ModelOptions(BaseModel, extra="forbid", frozen=True):
     extra: dict[str, Any] = Field(default_factory=dict)
     """Provider-specific fields, merged into the request body as they are."""
 
-    def chosen(self) -> dict[str, Any]:
-        """The options that are set, without `extra`."""
-        return {name: value for name, value in vars(self).items() if value is not None and name != "extra"}
+    def chosen(self, names: Mapping[str, str]) -> dict[str, Any]:
+        """Those of the options in `names` that are set, under the provider's name for each."""
+        return {theirs: value for ours, theirs in names.items() if (value := getattr(self, ours)) is not None}
+
+    def with_extra(self, body: dict[str, Any]) -> dict[str, Any]:
+        """`body` with `extra` merged in. Objects are merged field by field; `extra` wins."""
+        return _merged(body, self.extra) if self.extra else body
+
+
+def _merged(base: Any, over: Any) -> dict[str, Any] | Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    return over
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,7 @@ OVERFLOW = re.compile(
     r"|input token count.*exceeds|reduce the length of the messages",
     re.IGNORECASE,
 )
-REFUSAL = re.compile(r"content_filter|content_policy_violation|invalid_prompt")
+REFUSAL = re.compile(r"content_filter|policy_violation|bio_policy|invalid_prompt")
 
 # An error inside a stream has no status of its own, only a name.
 STATUS_BY_NAME = {
@@ -37,9 +37,6 @@ STATUS_BY_NAME = {
     "rate_limit_error": 429,
     "too_many_requests": 429,
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "invalid_image": 400,
-    "content_filter": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
@@ -105,6 +102,8 @@ def _status_of(error: dict[str, Any]) -> int:
     code, kind = str(error.get("code")), str(error.get("type"))
     if re.fullmatch(r"[45]\d\d", code):
         return int(code)
+    if "image" in code or REFUSAL.search(code):
+        return 400
     return STATUS_BY_NAME.get(code) or STATUS_BY_NAME.get(kind, 500)
 
 

@@ -6,22 +6,26 @@ from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from runlane_agents.models.base import BaseLLMClient, Delta, Finish, FinishReason, ModelRequest
-from runlane_agents.models.calls import Json, portable, tool_call
+from runlane_agents.models.base import BaseLLMClient, Delta, Finish, FinishReason, ModelOptions, ModelRequest
+from runlane_agents.models.calls import Json, tool_call
 from runlane_agents.models.endpoint import Endpoint
 from runlane_agents.models.faults import Faults
+from runlane_agents.models.history import portable
 from runlane_agents.models.openai_common import (
     azure_endpoint,
     data_url,
+    function,
     openai_endpoint,
     output_format,
     read_usage,
 )
+from runlane_agents.models.quirks import Quirks, use_max_completion_tokens
 from runlane_agents.models.turn import Turn
-from runlane_schemas.messages import Message
+from runlane_schemas.messages import Message, ToolCall
 
 # Any characters: some models are trained on ids such as "functions.search:0" and need them back.
 CALL_ID = re.compile(r".{1,40}")
+OPTION_NAMES = {name: name for name in ModelOptions.model_fields if name != "extra"}
 FINISH_REASONS: dict[str, FinishReason] = {
     "length": "length",
     "model_length": "length",
@@ -31,18 +35,16 @@ FAILED = {"error", "abort", "insufficient_system_resource"}
 
 
 class OpenAIChatClient(BaseLLMClient):
-    """Servers differ in the optional fields that they accept, so one refused by name is not sent again."""
-
     def __init__(self, model: str, *, base_url: str | None = None, api_key: str | None = None) -> None:
         super().__init__(model)
         self._key = f"openai-chat:{model}"
         self._endpoint = self._locate(base_url, api_key)
-        self._refused: set[str] = set()
+        self._quirks = Quirks()
         self._hosted = self._is_hosted()
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta, None]:
         turn = ChatTurn(self._key, self._endpoint.faults)
-        return self._endpoint.stream(self._body(request), turn, self._amend)
+        return self._endpoint.stream(self._body(request), turn, self._quirks)
 
     async def close(self) -> None:
         await self._endpoint.close()
@@ -58,21 +60,19 @@ class OpenAIChatClient(BaseLLMClient):
         messages = [{"role": "system", "content": request.system}] if request.system else []
         messages += [self._message(message, request) for message in portable(request.messages, CALL_ID)]
         body: Json = {"model": self.model, "messages": messages, "stream": True}
-        body.update(request.options.chosen())
-        if "max_tokens" in body and (self._hosted or "max_tokens" in self._refused):
-            body["max_completion_tokens"] = body.pop("max_tokens")
-        if "stream_options" not in self._refused:
-            body["stream_options"] = {"include_usage": True}
+        body.update(request.options.chosen(OPTION_NAMES), stream_options={"include_usage": True})
+        if self._hosted:
+            use_max_completion_tokens(body)
         if request.tools:
-            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+            body["tools"] = [{"type": "function", "function": function(tool)} for tool in request.tools]
         # Other servers enforce a format with a grammar, which leaves the model no way to call a tool.
-        can_enforce = (self._hosted or not request.tools) and "response_format" not in self._refused
-        if request.output_schema and can_enforce:
+        if request.output_schema and (self._hosted or not request.tools):
             body["response_format"] = {
                 "type": "json_schema",
                 "json_schema": output_format(request.output_schema),
             }
-        return body | request.options.extra
+        self._quirks.apply(body)
+        return request.options.with_extra(body)
 
     def _message(self, message: Message, request: ModelRequest) -> Json:
         wire: Json = {"role": message.role, "content": message.content}
@@ -95,18 +95,6 @@ class OpenAIChatClient(BaseLLMClient):
                 {"type": "image_url", "image_url": {"url": data_url(i)}} for i in images
             ]
         return wire
-
-    def _amend(self, body: Json, reason: str) -> bool:
-        if "max_tokens" in body and re.search(r"use\W+max_completion_tokens", reason, re.IGNORECASE):
-            body["max_completion_tokens"] = body.pop("max_tokens")
-            self._refused.add("max_tokens")
-            return True
-        for name in ("stream_options", "response_format"):
-            if name in body and name in reason:
-                del body[name]
-                self._refused.add(name)
-                return True
-        return False
 
 
 class AzureOpenAIClient(OpenAIChatClient):
@@ -155,7 +143,7 @@ class ChatTurn(Turn):
             if delta := choice.get("delta"):
                 if text := delta.get("content"):
                     self.text.append(text)
-                if not text or len(delta) > 1:
+                if not text or len(delta) > 1:  # Most chunks hold text and nothing else.
                     self._read_rest(delta)
             if reason := choice.get("finish_reason"):
                 if reason in FAILED:
@@ -163,10 +151,11 @@ class ChatTurn(Turn):
                 self.reason = FINISH_REASONS.get(reason, self.reason or "stop")
 
     def result(self, reason: FinishReason) -> Finish:
-        calls = [
-            tool_call(c.id, c.name, "".join(c.arguments), {self.key: c.send_back} if c.send_back else None)
-            for c in self._calls
-        ]
+        calls: list[ToolCall] = []
+        for call in self._calls:
+            call_id = None if any(earlier.id == call.id for earlier in calls) else call.id
+            kept = {self.key: call.send_back} if call.send_back else None
+            calls.append(tool_call(call_id, call.name, "".join(call.arguments), kept))
         # Only a tool turn's reasoning is wanted back, so no other is stored.
         reasoning = {name: "".join(parts) for name, parts in self._reasoning.items()} if calls else None
         usage = read_usage(self._usage, "prompt_tokens", "completion_tokens")
@@ -187,8 +176,8 @@ class ChatTurn(Turn):
             self.text.append("")
 
     def _read_call(self, piece: Json) -> None:
-        index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
-        name, arguments = function.get("name"), function.get("arguments")
+        index, call_id, named = piece.get("index"), piece.get("id"), piece.get("function") or {}
+        name, arguments = named.get("name"), named.get("arguments")
         same_index = [call for call in self._calls if index is None or call.index == index]
         call = next(
             (c for c in reversed(same_index) if c.id == call_id), same_index[-1] if same_index else None

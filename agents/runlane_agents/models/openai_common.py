@@ -10,7 +10,7 @@ from urllib.parse import quote
 from openai import AsyncAzureOpenAI, AsyncOpenAI
 from yarl import URL
 
-from runlane_agents.models.base import Image
+from runlane_agents.models.base import Image, ToolSchema
 from runlane_agents.models.calls import Json
 from runlane_agents.models.endpoint import Endpoint
 from runlane_agents.models.faults import Faults
@@ -65,6 +65,10 @@ def _endpoint(model: str, sdk: AsyncOpenAI, url: URL, auth: dict[str, str], secr
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+
+
+def function(tool: ToolSchema) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
 
 
 def output_format(schema: Json) -> Json:
