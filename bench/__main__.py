@@ -49,7 +49,9 @@ def _parse_arguments() -> argparse.Namespace:
 async def _run_rounds(
     measure: Measure, arguments: argparse.Namespace, failures: list[str]
 ) -> dict[str, list[Sample]]:
-    samples: dict[str, list[Sample]] = {name: [] for name in arguments.contestants}
+    samples: dict[str, list[Sample]] = {
+        name: [] for name in arguments.contestants if name not in measure.skips
+    }
     for number in range(1, (arguments.rounds if measure.is_timing else 1) + 1):
         # Every other round runs backwards, so that a drift in the machine favours nobody.
         for name in samples if number % 2 else reversed(samples):
@@ -67,8 +69,10 @@ async def _run_rounds(
 
 async def _run_measures(arguments: argparse.Namespace) -> list[str]:
     # Workers are in process groups of their own, so only an orderly exit stops them.
+    task = asyncio.current_task()
+    assert task
     for number in (signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     failures: list[str] = []
     results = {}
     for name in arguments.only:
@@ -85,7 +89,7 @@ def main() -> None:
     prepare_driver()
     try:
         failures = uvloop.run(_run_measures(arguments))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit("interrupted")
     if failures:
         sys.exit(f"failed trials: {'; '.join(failures)}")

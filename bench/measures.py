@@ -19,7 +19,8 @@ streams
 latency
     One run at a time, with a pause between, from the send to the first chunk, less the model's share.
 memory
-    The worker's resident memory while 5,000 runs are each a few tokens into an answer.
+    The worker's resident memory while 5,000 runs are each a few tokens into an answer. Celery with
+    threads sits this out: 5,000 threads on one core stall.
 """
 
 import asyncio
@@ -170,6 +171,7 @@ class Measure:
     lower_is_better: bool = False
     is_timing: bool = True
     """Only timings vary enough to need more than one round, or suffer from a busy core."""
+    skips: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -191,6 +193,7 @@ MEASURES = {
             RUNS_IN_FLIGHT,
             lower_is_better=True,
             is_timing=False,
+            skips=("celery-threads",),
         ),
     )
 }

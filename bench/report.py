@@ -8,7 +8,7 @@ from typing import Any
 from bench.contestants.lineup import CONTESTANTS
 from bench.measures import Measure, Sample
 
-SATURATED_SHARE = 0.9
+SATURATED_SHARE = 0.85  # three processes that wait on each other seldom fill a core
 DISTURBED_SHARE = 0.2
 
 
@@ -74,7 +74,7 @@ def as_table(measure: Measure, samples: Mapping[str, list[Sample]]) -> str:
     rows = summarise(measure, samples)
     title = f"{measure.name}: {measure.title} ({'lower' if measure.lower_is_better else 'higher'} is better)"
     if not rows:
-        return f"{title}\n  no trial succeeded"
+        return f"{title}\n  no figures"
     header = ["", "median", "spread", "to best peer", f"worker µs/{measure.unit}", f"Redis µs/{measure.unit}"]
     header += ["worker core", "bench core", *next(iter(rows.values())).details]
     grid = [header, *(_cells(name, row) for name, row in rows.items())]

@@ -1,6 +1,7 @@
 """How each contestant is started and fed.
 
 Messages are encoded here, in each queue's own wire format, so that no client library limits a result.
+The peers are bound by CPU: any concurrency from about 25 up gives them the same rates, as does more prefetch.
 """
 
 import asyncio
@@ -68,14 +69,9 @@ class Taskiq(Contestant):
 
 class _Celery(Contestant):
     pool: str
-    prefetch = 0
 
     def command(self, concurrency: int) -> list[str]:
-        options = [
-            f"--pool={self.pool}",
-            f"--concurrency={concurrency}",
-            f"--prefetch-multiplier={self.prefetch}",
-        ]
+        options = [f"--pool={self.pool}", f"--concurrency={concurrency}"]
         options += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         return [program("celery"), "--app=bench.contestants.celery_app", "worker", *options]
 

@@ -44,7 +44,9 @@ class Ticker:
             self._endless.append(stream)
 
     def _schedule(self, now: float) -> None:
-        asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick, now)
+        # Sleeping while tokens are overdue would cap the load with the core still partly idle.
+        overdue = any(ring.due >= 1 for ring in self._rings.values())
+        asyncio.get_running_loop().call_later(0 if overdue else TICK_SECONDS, self._tick, now)
 
     def _tick(self, previous: float) -> None:
         now = time.monotonic()
