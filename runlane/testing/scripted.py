@@ -57,8 +57,10 @@ class ScriptedModel(BaseLLMClient):
     `requests` holds the latest requests, oldest first.
     """
 
-    def __init__(self, script: Sequence[Piece] | Script, *, token_delay_seconds: float = 0) -> None:
-        super().__init__("scripted")
+    def __init__(
+        self, script: Sequence[Piece] | Script, *, token_delay_seconds: float = 0, name: str = "scripted"
+    ) -> None:
+        super().__init__(name)
         if isinstance(script, str) or not (callable(script) or isinstance(script, Sequence)):
             raise UsageError('ScriptedModel takes a list of replies or a function: ScriptedModel(["Hello"])')
         self.requests: list[ModelRequest] = []

@@ -70,6 +70,29 @@ async def test_anthropic_gets_back_the_blocks_that_its_own_sdk_would_send(start)
     assert ours == [block.model_dump(exclude_none=True) for block in theirs]
 
 
+async def test_anthropic_gets_no_thinking_from_past_turns(start):
+    server = await start("anthropic")
+    server.will(TOOL_TURN)
+    turn = [user("Go"), *(await answer(server.client)).as_history()]
+    await answer(server.client, ModelRequest(turn * 2))
+    assert [m["content"][0]["type"] for m in server.bodies[-1]["messages"][1::3]] == ["text", "thinking"]
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("anthropic", "Invalid `signature` in `thinking` block"),
+        ("responses", "The encrypted content could not be verified."),
+    ],
+)
+async def test_reasoning_that_is_no_longer_valid_is_left_out(start, name, refusal):
+    server = await start(name)
+    server.will(TOOL_TURN, server.protocol.error(400, refusal))
+    request = ModelRequest([user("Go"), *(await answer(server.client)).as_history()])
+    assert [(await answer(server.client, request)).text for _ in range(2)] == ["Fine"] * 2
+    assert [server.protocol.signature in repr(body) for body in server.bodies[1:]] == [True, False, True]
+
+
 async def test_an_answer_that_anthropic_disowns_is_tried_again(start):
     server = await start("anthropic")
     events = server.protocol.stream(Reply("{"))

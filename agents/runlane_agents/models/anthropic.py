@@ -1,11 +1,18 @@
 """Anthropic's Messages protocol, on its SDK."""
 
 from base64 import b64encode
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack
 from functools import partial
 
 import httpx2
-from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, DefaultAioHttpClient
+from anthropic import (
+    APIConnectionError,
+    APIStatusError,
+    AsyncAnthropic,
+    BadRequestError,
+    DefaultAioHttpClient,
+)
 
 from runlane_agents.models.base import BaseLLMClient, Delta, Finish, FinishReason, Image, ModelRequest
 from runlane_agents.models.calls import Json, tool_call
@@ -18,6 +25,7 @@ from runlane_agents.models.connections import (
 )
 from runlane_agents.models.faults import Faults
 from runlane_agents.models.history import turns, with_reasoning
+from runlane_agents.models.quirks import drop_all
 from runlane_agents.models.schemas import strict_schema
 from runlane_agents.models.settings import required, setting, url_setting
 from runlane_agents.models.turn import Turn
@@ -37,6 +45,7 @@ FINISH_REASONS: dict[str, FinishReason] = {
     "pause_turn": "length",
     "refusal": "refusal",
 }
+THINKING = ("thinking", "redacted_thinking")
 DELTA_FIELDS = ("thinking", "signature", "partial_json")
 
 
@@ -51,18 +60,10 @@ class AnthropicClient(BaseLLMClient):
         self._sdks = PerLoop(partial(_new_sdk, url, key, token), AsyncAnthropic.close)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta, None]:
-        turn, body = AnthropicTurn(self._key, self._faults), self._body(request)
-        # `extra_body` is sent as it is, and may hold options that the SDK has no argument for.
-        call = self._sdks.get().messages.with_streaming_response.create(
-            model=body.pop("model"),
-            max_tokens=body.pop("max_tokens"),
-            messages=[],
-            stream=True,
-            extra_body=body,
-        )
+        turn = AnthropicTurn(self._key, self._faults)
         try:
-            async with call as response:
-                reads = response.iter_bytes()
+            async with AsyncExitStack() as stack:
+                reads = await self._send(self._body(request), stack)
                 while not turn.ended and (data := await anext(reads, b"")):
                     for delta in turn.feed(data):
                         yield delta
@@ -79,11 +80,31 @@ class AnthropicClient(BaseLLMClient):
     async def close(self) -> None:
         await self._sdks.close()
 
+    async def _send(self, body: Json, stack: AsyncExitStack) -> AsyncIterator[bytes]:
+        # `extra_body` is sent as it is, and may hold options that the SDK has no argument for.
+        call = self._sdks.get().messages.with_streaming_response.create(
+            model=self.model, max_tokens=body["max_tokens"], messages=[], stream=True, extra_body=body
+        )
+        try:
+            return (await stack.enter_async_context(call)).iter_bytes()
+        except BadRequestError as error:
+            # Within one tool loop too, a shorter window or a new system prompt voids a signature.
+            if "thinking" in error.message and _drop_thinking(body["messages"]):
+                return await self._send(body, stack)
+            raise
+
     def _body(self, request: ModelRequest) -> Json:
-        messages = [
+        messages: list[Json] = [
             {"role": "assistant" if is_model else "user", "content": blocks}
             for is_model, blocks in turns(request.messages, partial(self._blocks, request))
         ]
+        # Thinking is bound to the exact messages before it, and those of past turns get summarised or cut.
+        asked = [
+            i
+            for i, m in enumerate(messages)
+            if m["role"] == "user" and m["content"][0]["type"] != "tool_result"
+        ]
+        _drop_thinking(messages[: asked[-1]])
         body: Json = {"model": self.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": messages}
         body.update(request.options.chosen(OPTION_NAMES))
         if request.system:
@@ -150,11 +171,7 @@ class AnthropicTurn(Turn):
             for block in blocks
             if block["type"] == "tool_use"
         ]
-        signed = [
-            [place, block]
-            for place, block in enumerate(blocks)
-            if block["type"] in ("thinking", "redacted_thinking")
-        ]
+        signed = [[place, block] for place, block in enumerate(blocks) if block["type"] in THINKING]
         return Finish(reason, calls, _usage(self._usage), {self.key: signed} if calls and signed else {})
 
     def _read_delta(self, block: Json, delta: Json) -> None:
@@ -181,6 +198,10 @@ def _new_sdk(base_url: str, api_key: str | None, auth_token: str | None) -> Asyn
         # Zero is aiohttp's "no cap"; None would leave its default of 100.
         http_client=DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0), follow_redirects=False),
     )
+
+
+def _drop_thinking(messages: list[Json]) -> bool:
+    return sum(drop_all(message["content"], *THINKING) for message in messages) > 0
 
 
 def _image(image: Image) -> Json:

@@ -41,8 +41,9 @@ class PerLoop(Generic[T]):
 def new_session(
     url: URL, headers: Mapping[str, str], *middlewares: aiohttp.ClientMiddlewareType
 ) -> aiohttp.ClientSession:
+    trust = httpx2.create_ssl_context() if url.scheme == "https" else True  # The SDKs' own trust store
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
         headers={**headers, **UNCOMPRESSED},
         proxy=_proxy_for(url),  # `trust_env` would look this up in a thread on every request.
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS),

@@ -22,9 +22,7 @@ class Endpoint:
         self.url, self.faults = url, faults
         self._sessions = PerLoop(lambda: new_session(url, headers), aiohttp.ClientSession.close)
 
-    async def stream(
-        self, body: Json, turn: Turn, quirks: Quirks | None = None
-    ) -> AsyncGenerator[Delta, None]:
+    async def stream(self, body: Json, turn: Turn, quirks: Quirks) -> AsyncGenerator[Delta, None]:
         try:
             response = await self._post(body, quirks)
             del body  # A long prompt need not be held twice for as long as the answer takes.
@@ -44,18 +42,18 @@ class Endpoint:
     async def close(self) -> None:
         await self._sessions.close()
 
-    async def _post(self, body: Json, quirks: Quirks | None) -> aiohttp.ClientResponse:
+    async def _post(self, body: Json, quirks: Quirks) -> aiohttp.ClientResponse:
         tried: list[Quirk] = []
         while True:
             response = await self._sessions.get().post(self.url, data=to_json(body), allow_redirects=False)
             failed = response.status != 200
             if not failed and not response.headers.get("Content-Type", "").startswith("application/json"):
-                if quirks and tried:
+                if tried:
                     quirks.learn(tried)
                 return response
             async with response:
                 reason = await _read_error(response)
-            if not (quirks and response.status in (400, 422) and (quirk := quirks.amend(body, reason))):
+            if not (response.status in (400, 422) and (quirk := quirks.amend(body, reason))):
                 raise self.faults.reported(reason, response.status if failed else None, response.headers)
             tried.append(quirk)
 

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from runlane_agents.models.base import BaseLLMClient, Delta, Finish, FinishReason, ModelOptions, ModelRequest
 from runlane_agents.models.calls import Json, tool_call
+from runlane_agents.models.chat_quirks import CHAT_QUIRKS, use_max_completion_tokens
 from runlane_agents.models.endpoint import Endpoint
 from runlane_agents.models.faults import Faults
 from runlane_agents.models.history import portable
@@ -19,7 +20,7 @@ from runlane_agents.models.openai_common import (
     output_format,
     read_usage,
 )
-from runlane_agents.models.quirks import Quirks, use_max_completion_tokens
+from runlane_agents.models.quirks import Quirks
 from runlane_agents.models.turn import Turn
 from runlane_schemas.messages import Message, ToolCall
 
@@ -39,7 +40,7 @@ class OpenAIChatClient(BaseLLMClient):
         super().__init__(model)
         self._key = f"openai-chat:{model}"
         self._endpoint = self._locate(base_url, api_key)
-        self._quirks = Quirks()
+        self._quirks = Quirks(*CHAT_QUIRKS)
         self._hosted = self._is_hosted()
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta, None]:

@@ -7,6 +7,7 @@ machinery for each request costs several times what the request itself does.
 from base64 import b64encode
 from urllib.parse import quote
 
+import httpx2
 from openai import AsyncAzureOpenAI, AsyncOpenAI
 from yarl import URL
 
@@ -27,7 +28,9 @@ def openai_endpoint(model: str, path: str, base_url: str | None, api_key: str | 
     if not (base_url or api_key):
         raise UsageError(f"model {model!r} needs OPENAI_API_KEY, or OPENAI_BASE_URL for a compatible server")
     # The SDK insists on a key, though a local server needs none; the placeholder is not sent.
-    sdk = AsyncOpenAI(base_url=base_url or OPENAI_URL, api_key=api_key or "unused")
+    sdk = AsyncOpenAI(
+        base_url=base_url or OPENAI_URL, api_key=api_key or "unused", http_client=_no_transport()
+    )
     url = URL(base_url or OPENAI_URL)
     auth = sdk.auth_headers if api_key and not url.user else {}
     return _endpoint(model, sdk, (url / path).with_query(url.query), auth, api_key)
@@ -46,11 +49,17 @@ def azure_endpoint(deployment: str, endpoint: str | None, api_key: str | None) -
         api_version=version or "v1",
         api_key=key,
         azure_ad_token=token,
+        http_client=_no_transport(),
     )
     base = URL(str(sdk.base_url))
     url = (base / "chat/completions") % {"api-version": version} if version else base / "v1/chat/completions"
     auth = {"api-key": key} if key else {"Authorization": f"Bearer {token}"}
     return _endpoint(model, sdk, url, auth, key or token)
+
+
+def _no_transport() -> httpx2.AsyncClient:
+    """Spares the SDK loading certificates for a connection pool that it will never use."""
+    return httpx2.AsyncClient(transport=httpx2.AsyncBaseTransport())
 
 
 def _endpoint(model: str, sdk: AsyncOpenAI, url: URL, auth: dict[str, str], secret: str | None) -> Endpoint:

@@ -9,10 +9,15 @@ from runlane_agents.models.calls import Json, tool_call
 from runlane_agents.models.faults import Faults
 from runlane_agents.models.history import portable, with_reasoning
 from runlane_agents.models.openai_common import data_url, function, openai_endpoint, output_format, read_usage
+from runlane_agents.models.quirks import Quirk, Quirks, drop_all
 from runlane_agents.models.turn import Turn
 from runlane_schemas.messages import Message
 
 OPTION_NAMES = {"temperature": "temperature", "top_p": "top_p", "max_tokens": "max_output_tokens"}
+# Reasoning encrypted for another organisation would otherwise fail every later turn of a conversation.
+QUIRKS = Quirks(
+    Quirk(rb"encrypted.content", lambda body: drop_all(body["input"], "reasoning"), lasting=False)
+)
 
 
 class OpenAIResponsesClient(BaseLLMClient):
@@ -22,7 +27,8 @@ class OpenAIResponsesClient(BaseLLMClient):
         self._endpoint = openai_endpoint(model, "responses", base_url, api_key)
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta, None]:
-        return self._endpoint.stream(self._body(request), ResponsesTurn(self._key, self._endpoint.faults))
+        turn = ResponsesTurn(self._key, self._endpoint.faults)
+        return self._endpoint.stream(self._body(request), turn, QUIRKS)
 
     async def close(self) -> None:
         await self._endpoint.close()

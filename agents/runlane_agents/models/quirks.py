@@ -1,4 +1,4 @@
-"""Ways in which chat completions servers differ, learnt from their refusals."""
+"""Refusals that a changed request can meet, after which it is sent again at once."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,35 +13,14 @@ class Quirk:
     fix: Callable[[Json], object]
     """Changes a request's body, and returns something true if there was anything to change."""
     lasting: bool = True
-
-
-def use_max_completion_tokens(body: Json) -> bool:
-    if limit := body.pop("max_tokens", None):
-        body["max_completion_tokens"] = limit
-    return bool(limit)
-
-
-def _add_blank_reasoning(body: Json) -> bool:
-    """DeepSeek wants reasoning on every tool turn, even one that another model wrote."""
-    lacking = [m for m in body["messages"] if "tool_calls" in m and "reasoning_content" not in m]
-    for message in lacking:
-        message["reasoning_content"] = ""
-    return bool(lacking)
-
-
-QUIRKS = (
-    Quirk(rb"use\W+max_completion_tokens", use_max_completion_tokens),
-    Quirk(rb"reasoning_content.*must be passed back|missing\W+reasoning_content", _add_blank_reasoning),
-    Quirk(rb"invalid (json.)?schema", lambda body: body.pop("response_format", None), lasting=False),
-    Quirk(rb"response.format|json_schema", lambda body: body.pop("response_format", None)),
-    Quirk(rb"stream_options", lambda body: body.pop("stream_options", None)),
-)
+    """Whether the fault is the server's way, rather than this request's."""
 
 
 class Quirks:
     """What one server has turned out to need."""
 
-    def __init__(self) -> None:
+    def __init__(self, *known: Quirk) -> None:
+        self._known = known
         self._learnt: set[Quirk] = set()
 
     def apply(self, body: Json) -> None:
@@ -51,9 +30,16 @@ class Quirks:
     def amend(self, body: Json, refusal: bytes) -> Quirk | None:
         """Change `body` to meet the refusal, if some quirk explains it."""
         return next(
-            (q for q in QUIRKS if re.search(q.complaint, refusal, re.IGNORECASE) and q.fix(body)), None
+            (q for q in self._known if re.search(q.complaint, refusal, re.IGNORECASE) and q.fix(body)), None
         )
 
     def learn(self, quirks: Iterable[Quirk]) -> None:
         """Call this only once the amended request has been accepted."""
         self._learnt.update(quirk for quirk in quirks if quirk.lasting)
+
+
+def drop_all(parts: list[Json], *types: str) -> bool:
+    """Remove the parts of these types, and say whether there were any."""
+    before = len(parts)
+    parts[:] = [part for part in parts if part.get("type") not in types]
+    return len(parts) < before
