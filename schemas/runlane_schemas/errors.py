@@ -82,6 +82,8 @@ class TransientError(RunlaneError):
 
     code = "transient_error"
     retryable = True
+    lasting = False
+    """It will outlast any back-off, so the run fails at once and the caller may send it again later."""
 
 
 class Unavailable(TransientError):

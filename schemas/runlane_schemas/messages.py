@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 
 class Usage(BaseModel, frozen=True):
@@ -59,9 +60,14 @@ class Message(BaseModel):
 
 
 class Summary(BaseModel, frozen=True):
-    """Working memory: notes on the first `through` messages. Only a higher `through` replaces it."""
+    """Working memory: notes on the messages from `since` up to `through`.
+
+    Only one with a higher `through` replaces it. Clearing the history moves `since`, which turns
+    away notes on what was cleared.
+    """
 
     text: str = ""
+    since: int = 0
     through: int = 0
 
 
@@ -70,3 +76,14 @@ class FileInfo(BaseModel):
     name: str
     media_type: str
     size_bytes: int
+
+
+def as_text(value: Any) -> str:
+    """A value as a model reads it: text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else to_json(value, by_alias=True).decode()
+
+
+def job_note(run_id: str, outcome: str, *, stored: bool = False) -> Message:
+    """Tells a conversation how a tool that the model started in the background ended."""
+    metadata = {"run_id": run_id, "stored": True} if stored else {"run_id": run_id}
+    return Message(role="system", content=f"Background job {run_id} {outcome}", metadata=metadata)

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictBool,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -19,6 +20,8 @@ from runlane_schemas.ids import AgentKey, Id, RunId
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 MAX_NESTING = 64
+
+_ID: TypeAdapter[str] = TypeAdapter(Id)
 
 OnBusy = Literal["queue", "reject", "interrupt"]
 Priority = Literal["normal", "low"]
@@ -95,9 +98,9 @@ Command = Cancel | Approve | Forget
 _COMMANDS: dict[str, type[Command]] = {"cancel": Cancel, "approve": Approve, "forget": Forget}
 
 
-def read_json(raw: bytes) -> Any:
+def read_json(raw: bytes, max_bytes: int = MAX_REQUEST_BYTES) -> Any:
     """Parse untrusted JSON within the limits of size and nesting, or raise `Refused`."""
-    if len(raw) > MAX_REQUEST_BYTES:
+    if len(raw) > max_bytes:
         raise Refused(f"the message has {len(raw):,} bytes; the limit is {MAX_REQUEST_BYTES:,}")
     try:
         data = from_json(raw.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
@@ -136,6 +139,13 @@ def from_python(fields: dict[str, Any]) -> Request | Command:
         return validate(read_json(to_json(fields, by_alias=True)))
     except PydanticSerializationError as error:
         raise Refused(f"the message cannot be written as JSON: {error}") from None
+
+
+def checked_id(value: str | int, field: str) -> str:
+    try:
+        return _ID.validate_python(value)
+    except ValidationError as error:
+        raise Refused(explain(error, under=field)) from None
 
 
 def canonical(value: Any) -> str:

@@ -1,0 +1,231 @@
+"""`Tool`: the one shape that functions, agents and MCP servers take for the model."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Self,
+    TypedDict,
+    Unpack,
+    get_origin,
+    get_type_hints,
+    overload,
+)
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json
+
+from runlane_agents import threads
+from runlane_agents.agent import AnyAgent, is_agent
+from runlane_agents.io_types import io_types
+from runlane_agents.models.base import ToolSchema
+from runlane_agents.shapes import object_shape
+from runlane_schemas.errors import FinalError, UsageError, explain
+
+if TYPE_CHECKING:
+    from runlane_agents.context import Context
+
+
+@dataclass(frozen=True)
+class FinalAnswer:
+    """Returned by a tool: ends the tool loop, with this as its output."""
+
+    output: Any
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Returned by a tool: keeps a large value in `ctx.store`. The model sees a key and the description."""
+
+    value: Any
+    description: str
+
+
+class ToolError(FinalError):
+    """Raised by a tool to tell the model, in these words, what went wrong."""
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    timeout_seconds: float | None
+    retries: int
+    approval: bool
+    approval_seconds: float
+    background: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """The JSON Schema of the arguments."""
+    invoke: Callable[["Context", dict[str, Any]], Awaitable[Any]]
+    check: Callable[[dict[str, Any]], object] | None = None
+    """Raises `ToolError` for bad arguments, before anyone is asked to approve them."""
+    function: Callable[..., Any] | None = None
+    agent: AnyAgent | None = None
+    settings: type[BaseModel] | None = None
+    timeout_seconds: float | None = 300
+    retries: int = 0
+    """Further tries after an exception; only for a tool that is safe to repeat."""
+    approval: bool = False
+    approval_seconds: float = 86400
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name a tool: use tool(..., name=) with up to 64 of A-Z a-z 0-9 _ -"
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the decorated function, as a unit test would."""
+        if self.function is None:
+            raise UsageError(f"the tool {self.name!r} is not made from a function")
+        return self.function(*args, **kwargs)
+
+    def schema(self, user_id: str | None) -> ToolSchema:
+        if self.agent and not self.description:
+            agent = self.agent() if isinstance(self.agent, type) else self.agent
+            return ToolSchema(self.name, agent.describe(user_id), self.parameters)
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> ToolSchema:
+        return ToolSchema(self.name, self.description, self.parameters)
+
+
+class ToolSource(ABC):
+    """Tools that are only known once connected. A worker enters the source once, as it starts."""
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]: ...
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:  # noqa: B027
+        """Disconnect."""
+
+
+@overload
+def tool(
+    target: Any, /, *, settings: type[BaseModel] | None = None, **options: Unpack[ToolOptions]
+) -> Tool: ...
+@overload
+def tool(
+    *, settings: type[BaseModel] | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Any], Tool]: ...
+def tool(
+    target: Any = None, /, *, settings: type[BaseModel] | None = None, **options: Unpack[ToolOptions]
+) -> Tool | Callable[[Any], Tool]:
+    """Make a tool of a function or an agent. Needed only to set options."""
+    if target is None:
+        return partial(tool, settings=settings, **options)
+    if is_agent(target):
+        return replace(_agent_tool(target, options.pop("timeout_seconds", None)), **options)
+    if isinstance(target, Tool):
+        return replace(target, **options) if options else target
+    if not callable(target):
+        raise UsageError(f"{target!r} is not a tool: give a function, an agent or an MCP server")
+    signature = Signature(target, options.get("name", getattr(target, "__name__", "")), settings)
+    made = Tool(
+        signature.name,
+        signature.description,
+        signature.schema(),
+        signature.invoke,
+        check=signature.parse,
+        function=target,
+        settings=settings,
+    )
+    return replace(made, **options)
+
+
+def _agent_tool(agent: AnyAgent, timeout_seconds: float | None) -> Tool:
+    shape = object_shape(io_types(agent)[0], "input")
+
+    def parse(arguments: dict[str, Any]) -> Any:
+        try:
+            return shape.parse(to_json(arguments))
+        except ValidationError as error:
+            raise ToolError(f"invalid arguments: {explain(error)}") from None
+
+    async def invoke(ctx: "Context", arguments: dict[str, Any]) -> Any:
+        return await ctx.run(agent, parse(arguments), timeout=timeout_seconds)
+
+    # The child keeps the time itself, because its parent is suspended meanwhile.
+    name = agent.key.replace(".", "_")
+    return Tool(name, "", shape.schema, invoke, check=parse, agent=agent, timeout_seconds=None)
+
+
+class Signature:
+    """A function's parameters: those that the model fills, and those that Runlane does."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, settings: type[BaseModel] | None = None
+    ) -> None:
+        from runlane_agents.context import Context  # which imports this module
+
+        self.function, self.name = function, name
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = (docstring.description or "").strip()
+        notes = {param.arg_name: param.description for param in docstring.params}
+        self._context = self._settings = ""
+        self.visible: list[inspect.Parameter] = []
+        fields: dict[str, Any] = {}
+        try:
+            hints = get_type_hints(function, include_extras=True)
+            for parameter in inspect.signature(function).parameters.values():
+                hint = hints.get(parameter.name, Context if parameter.name == "ctx" else Any)
+                if (get_origin(hint) or hint) is Context:
+                    self._context = parameter.name
+                elif hint is settings:
+                    self._settings = parameter.name
+                else:
+                    # The field gets a neutral name, as a parameter may be called `json` or `_id`.
+                    fields[f"p{len(fields)}"] = self._field(parameter, hint, notes.get(parameter.name))
+                    self.visible.append(parameter)
+            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        except (NameError, PydanticUserError) as error:
+            cause = str(error).partition(". ")[0]
+            raise UsageError(f"the parameters of {name!r} need types that JSON can carry: {cause}") from None
+
+    def _field(self, parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise UsageError(f"{self.name!r} takes {parameter}; give it parameters that have names")
+        field = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
+        if isinstance(parameter.default, FieldInfo):
+            return Annotated[hint, field], parameter.default
+        return Annotated[hint, field], ... if parameter.default is parameter.empty else parameter.default
+
+    def schema(self) -> dict[str, Any]:
+        schema: dict[str, Any] = self._model.model_json_schema()
+        for each in (schema, *schema["properties"].values()):
+            each.pop("title", None)
+        return schema
+
+    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        names = [parameter.name for parameter in self.visible]
+        try:
+            parsed = self._model.model_validate_json(to_json(arguments))
+        except ValidationError as error:
+            raise ToolError(f"invalid arguments: {explain(error, known=names)}") from None
+        return dict(zip(names, vars(parsed).values(), strict=True))
+
+    async def invoke(self, ctx: "Context", arguments: dict[str, Any]) -> Any:
+        values = self.parse(arguments)
+        if self._context:
+            values[self._context] = ctx
+        if self._settings:
+            values[self._settings] = getattr(ctx.settings, self.name)
+        return await threads.call(self.function, **values)

@@ -1,0 +1,1 @@
+"""The Python clients. `AsyncClient` holds the logic, and `Client` waits for it."""

@@ -1,0 +1,72 @@
+"""A private Redis on a free loopback port, for `runlane dev`, the demo and tests."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Self
+
+from runlane_schemas.errors import UsageError
+
+START_SECONDS = 30
+_FAKEREDIS = "import sys, fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', int(sys.argv[1]))).serve_forever()"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def redis_program() -> str | None:
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+class LocalRedis:
+    """`redis-server` or `valkey-server` from PATH, given `options`; failing those, fakeredis's TCP server."""
+
+    def __init__(self, *options: str, port: int | None = None) -> None:
+        self.port = port or free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._directory = tempfile.TemporaryDirectory(prefix="runlane-redis-")
+        if program := redis_program():
+            self.kind = Path(program).name
+            self._command = [program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *options]
+        elif find_spec("fakeredis"):
+            self.kind, self._command = "fakeredis", [sys.executable, "-c", _FAKEREDIS, str(self.port)]
+        else:
+            raise UsageError(
+                "no Redis: set RUNLANE_REDIS_URL, install redis-server, or install 'runlane[dev]'"
+            )
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+        self._directory.cleanup()
+
+    def start(self) -> None:
+        """Return once it accepts connections. After `kill`, it starts on the same port and files."""
+        log = Path(self._directory.name, "log")
+        with log.open("wb") as output:
+            # In a session of its own, so that Ctrl-C lets workers leave before it goes.
+            self.process = subprocess.Popen(
+                self._command, cwd=log.parent, stdout=output, stderr=output, start_new_session=True
+            )
+        give_up_at = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < give_up_at:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.01)
+        self.kill()
+        raise UsageError(f"{self.kind} did not start: {log.read_text()[-500:]}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()

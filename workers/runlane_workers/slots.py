@@ -1,0 +1,51 @@
+"""Shares a worker's slots between normal runs, low ones, and those that were present at crashes."""
+
+from runlane_workers.host import RedisHost
+
+# More at once would keep the loop from the chunks of runs that are already streaming.
+MAX_CLAIM = 64
+MAX_SUSPECTS = 32
+SUSPECT_AT, ISOLATED_AT = 2, 3  # crashes; runs.lua sorts runs into queues by the same counts
+
+
+class Slots:
+    """A run that kills its worker ends up the only one of its kind there, so it takes no other with it."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.used = 0
+        self._low = 0
+        self._low_reserve = max(1, total // 10) if total > 1 else 0
+        self._low_cap = max(1, total * 3 // 4)
+        self._suspects: set[RedisHost] = set()
+        self._claims = 0
+
+    def fill(self, held: RedisHost) -> None:
+        self.used += 1
+        self._low += held.run.assignment.priority == "low"
+        if held.crashes >= SUSPECT_AT:
+            self._suspects.add(held)
+
+    def free(self, held: RedisHost) -> None:
+        self.used -= 1
+        self._low -= held.run.assignment.priority == "low"
+        self._suspects.discard(held)
+
+    def room(self) -> int:
+        return min(self.total - self.used, MAX_CLAIM)
+
+    def wants(self) -> list[tuple[str, int]]:
+        """The most to take of each class, in the order to take them."""
+        self._claims += 1
+        isolated = sum(held.crashes >= ISOLATED_AT for held in self._suspects)
+        suspects = sum(held.crashes == SUSPECT_AT for held in self._suspects)
+        # A single slot cannot be shared at once, so it is shared over time.
+        reserve = self._low_reserve or self._claims % 10 == 0
+        first = min(max(0, reserve - self._low), MAX_CLAIM // 8)
+        return [
+            ("isolated", 1 - isolated),
+            ("suspect", MAX_SUSPECTS - suspects),
+            ("low", first),
+            ("normal", MAX_CLAIM),
+            ("low", self._low_cap - self._low - first),
+        ]

@@ -1,0 +1,52 @@
+-- Uploaded files, and the values of `ctx.store`.
+
+local function expire_file(id, user, at)
+  call('PEXPIREAT', key('file', id), at)
+  call('PEXPIREAT', key('blob', id), at)
+  own({user = user}, 'file ' .. id, at)
+end
+
+local function is_users_file(id, user) return call('HGET', key('file', id), 'owner') == (user or '') end
+
+-- A file lasts as long as the conversations that it was sent to, or else a retention period past its last use.
+local function retain_file(id, run)
+  if run.conversation then
+    call('PERSIST', key('file', id))
+    call('PERSIST', key('blob', id))
+    return own(run, 'file ' .. id)
+  end
+  local left, at = call('PTTL', key('file', id)), math.max(now, run.not_before or 0) + retention_ms
+  if left >= 0 and now + left < at then expire_file(id, run.user, at) end
+end
+
+local function erase_file(id)
+  local owner = call('HGET', key('file', id), 'owner')
+  if owner and owner ~= '' then disown({user = owner}, 'file ' .. id) end
+  call('DEL', key('file', id), key('blob', id))
+end
+
+-- The data is already under `blob`, with a short expiry in case this never follows.
+function writes.add_file(op)
+  call('HSET', key('file', op.id), 'owner', op.user or '', 'info', op.info)
+  expire_file(op.id, op.user, now + retention_ms)
+end
+
+function reads.file(op) return is_users_file(op.id, op.user) and call('HGET', key('file', op.id), 'info') end
+
+local function store_of(run)
+  if run.conversation then return key('stored', 'conversation:' .. run.conversation) end
+  return key('stored', 'run:' .. (run.scope or run.id))
+end
+
+function writes.put(op)
+  local run = held(op)
+  if not run then return LOST end
+  call('HSET', store_of(run), op.key, op.value)
+  -- A job may outlive the run whose store it shares.
+  if not run.conversation and not live(run.scope or run.id) then call('PEXPIRE', store_of(run), retention_ms) end
+end
+
+function reads.get(op)
+  local run = held(op)
+  return run and call('HGET', store_of(run), op.key)
+end

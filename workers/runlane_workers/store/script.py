@@ -1,0 +1,31 @@
+"""Loads the Lua sources, and calls them by hash."""
+
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import NoScriptError
+
+from runlane_workers.store.address import Link
+
+
+class Script:
+    def __init__(self, *names: str) -> None:
+        folder = files(__package__) / "lua"
+        self._source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in names)
+        self._sha = sha1(self._source, usedforsecurity=False).hexdigest()
+
+    async def call(self, link: Link, *arguments: Any) -> Any:
+        try:
+            return await link.call("EVALSHA", self._sha, *arguments)
+        except NoScriptError:
+            await link.call("SCRIPT", "LOAD", self._source)
+            return await link.call("EVALSHA", self._sha, *arguments)
+
+
+# Each file may use what those before it define.
+FLUSH = Script(
+    *("base", "owners", "runs", "memory", "files", "dead", "celery", "finalise", "accept", "attempt"),
+    *("approve", "permit", "forget", "inbox", "claim", "beat", "reads", "flush"),
+)
+PEEK = Script("peek")
