@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from runlane_agents.agent import BaseAgent as BaseAgent
     from runlane_agents.context import Context as Context
     from runlane_agents.hooks import Hooks as Hooks
+    from runlane_agents.mcp import MCPServer as MCPServer
     from runlane_agents.offspring import ChildFailed as ChildFailed
     from runlane_agents.ready.tool_calling import Agent as Agent
     from runlane_agents.tools import FinalAnswer as FinalAnswer
@@ -37,6 +38,7 @@ else:
         "runlane_agents.agent": "BaseAgent",
         "runlane_agents.context": "Context",
         "runlane_agents.hooks": "Hooks",
+        "runlane_agents.mcp": "MCPServer",
         "runlane_agents.offspring": "ChildFailed",
         "runlane_agents.ready.tool_calling": "Agent",
         "runlane_agents.tools": "FinalAnswer Stored ToolError tool",
