@@ -1,0 +1,34 @@
+"""Puts the gateway together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from runlane.gateway import chat, groups, operations, runs, users
+from runlane.gateway.errors import EXPECTED, Problem, answer_error
+from runlane.gateway.guard import Guard
+from runlane.gateway.openapi import describe
+from runlane.gateway.pages import console_routes
+from runlane.gateway.routing import Backend
+
+
+def create_app(backend: Backend, token: str | None) -> ASGIApp:
+    app = FastAPI(
+        title="Runlane",
+        version=version("runlane"),
+        openapi_url=None,  # and with it the documentation pages, which load from a CDN
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys((*EXPECTED, Exception), answer_error),
+        responses={"default": {"model": Problem, "description": "An error."}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.backend = backend
+    for module in (runs, chat, groups, users, operations):
+        app.include_router(module.router)
+    document = JSONResponse(describe(app, has_token=token is not None))
+    pages = [Route("/openapi.json", document, methods=["GET"]), *console_routes()]
+    app.router.routes += pages
+    return Guard(app, token, public={"/healthz", "/readyz", *(page.path for page in pages)})
