@@ -58,6 +58,7 @@ class LocalRedis:
             self.process = subprocess.Popen(
                 self._command, cwd=log.parent, stdout=output, stderr=output, start_new_session=True
             )
+        self._watchdog = _kill_when_we_die(self.process.pid)
         give_up_at = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < give_up_at:
             with socket.socket() as probe:
@@ -68,5 +69,13 @@ class LocalRedis:
         raise UsageError(f"{self.kind} did not start: {log.read_text()[-500:]}")
 
     def kill(self) -> None:
+        with self._watchdog:
+            self._watchdog.kill()
         self.process.kill()
         self.process.wait()
+
+
+def _kill_when_we_die(pid: int) -> "subprocess.Popen[bytes]":
+    """A shell that waits for its input to close, which even SIGKILL of this process does."""
+    command = ["/bin/sh", "-c", f"read _; kill -9 {pid}"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)

@@ -33,7 +33,7 @@ class BaseAgent(ABC, Generic[In, Out]):
     system_prompt: str = ""
     """`{field}` is filled from `PromptInput`; other braces stay as they are."""
     model: Models | None = None
-    """By default, the worker's `RUNLANE_MODEL`."""
+    """By default, the worker's `RUNLANE_MODEL`; `[]` for an agent that calls none."""
     options: ModelOptions | dict[str, Any] = ModelOptions()
     tools: Sequence[Any] = ()
     """Functions, agents, MCP servers, or any of them wrapped by `tool(...)`."""
@@ -67,6 +67,10 @@ class BaseAgent(ABC, Generic[In, Out]):
     def describe(self, user_id: str | None) -> str:
         """What a model that may call this agent is told about it."""
         return self.description
+
+    def children(self) -> Sequence["AnyAgent"]:
+        """Agents that this one runs, for its worker to serve too. Asked once, when the module loads."""
+        return ()
 
     @classmethod
     def using(cls, **attributes: Any) -> type[Self]:

@@ -112,6 +112,8 @@ class Attempt:
             await notify(self.hooks, "run_started", self.ctx, input)
         if inspect.isasyncgenfunction(self.agent.process):
             output = await self._stream(self.agent.process(input, self.ctx))
+        elif inspect.iscoroutinefunction(self.agent.process):
+            output = await self.agent.process(input, self.ctx)
         else:
             output = await threads.call(self.agent.process, input, self.ctx)
         output_json = self._checked_output(output)

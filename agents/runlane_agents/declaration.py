@@ -48,6 +48,7 @@ class Declaration:
             _check_names(agent)
             self.options = _Attributes.model_validate(agent).options
             self.models = as_models(agent.model)
+            self.calls_no_model = agent.model is not None and not self.models
             self.tools = as_tools(agent.tools)
             self.input_type, self.output_type = io_types(agent)
             self.input: TypeAdapter[Any] = TypeAdapter(self.input_type)
@@ -75,7 +76,7 @@ class Declaration:
         from runlane_agents.ready.working_memory import WorkingMemoryAgent  # built on this module
 
         choice = self.agent.memory
-        if choice is False:
+        if choice is False or (choice is True and self.calls_no_model):
             return None
         if isinstance(choice, type):
             if not issubclass(choice, WorkingMemoryAgent):
@@ -90,7 +91,7 @@ class Declaration:
             key=agent.key,
             name=agent.name or agent.key,
             description=agent.describe(None),
-            tools=[each.name for each in self.tools if isinstance(each, Tool)],
+            tools=[each.name if isinstance(each, Tool) else type(each).__name__ for each in self.tools],
             accepts_files=agent.accepts_files,
             input_schema=self.input.json_schema(),
             output_schema=self.output.json_schema(mode="serialization"),

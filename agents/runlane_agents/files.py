@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from runlane_agents import threads
 from runlane_agents.models.base import Image
 from runlane_agents.recall import page_of, paged_parameters
-from runlane_agents.tools import Tool, ToolError
-from runlane_schemas.errors import UsageError
+from runlane_agents.tools import Tool
+from runlane_schemas.errors import ToolError, UsageError
 from runlane_schemas.messages import FileInfo, Message
 
 if TYPE_CHECKING:

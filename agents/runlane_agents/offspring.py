@@ -12,8 +12,8 @@ from runlane_agents.journal import Step
 from runlane_agents.parking import Wait
 from runlane_agents.recording import fingerprint
 from runlane_agents.shapes import ANY, adapter_for
-from runlane_agents.tools import Tool, ToolError
-from runlane_schemas.errors import FinalError, UsageError, explain
+from runlane_agents.tools import Tool
+from runlane_schemas.errors import FinalError, ToolError, UsageError, explain
 from runlane_schemas.events import EVENTS
 from runlane_schemas.ids import derived_id
 from runlane_schemas.messages import ToolCall

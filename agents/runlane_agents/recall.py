@@ -10,8 +10,8 @@ from runlane_agents.journal import Step
 from runlane_agents.memory import Changes, Memory, Page, read_all
 from runlane_agents.recording import fingerprint
 from runlane_agents.shapes import ANY
-from runlane_agents.tools import Tool, ToolError
-from runlane_schemas.errors import UsageError
+from runlane_agents.tools import Tool
+from runlane_schemas.errors import ToolError, UsageError
 from runlane_schemas.messages import Message, Summary, as_text
 from runlane_schemas.runs import Record
 

@@ -65,9 +65,8 @@ class Registry:
             if name in sys.modules and not name.startswith("runlane_"):
                 self._add_functions(vars(sys.modules[name]).values())
         self._add_functions(declared.agent.jobs)
-        for each in tools:
-            if each.agent:
-                self.add(each.agent)
+        for child in (*(each.agent for each in tools if each.agent), *declared.agent.children()):
+            self.add(child)
 
     def _add_functions(self, candidates: Iterable[Any]) -> None:
         for each in candidates:
@@ -117,10 +116,14 @@ class Registry:
 
     def check(self) -> None:
         """Fail at start-up, not in a run, when a model or its key is missing."""
-        for declared in self.agents.values():
-            self.clients(declared.models)
-            if declared.memory:
-                self.clients(declared.memory.models)
+        for key, declared in self.agents.items():
+            if declared.agent.model is None and not self.default_models:
+                raise UsageError(
+                    f"agent {key!r} has no model: set RUNLANE_MODEL, or its `model` ([] if it calls none)"
+                )
+            for each in (declared, declared.memory):
+                if each and not each.calls_no_model:
+                    self.clients(each.models)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
+
+from runlane_agents import django_orm
 
 MAX_THREADS = 128
 
@@ -16,7 +17,8 @@ _depth: ContextVar[int] = ContextVar("runlane_thread_depth", default=0)
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
+        work = function(*args, **kwargs)
+        return await (django_orm.tidily(work) if django_orm.is_in_use() else work)
     result = await asyncio.get_running_loop().run_in_executor(
         _pool(_depth.get()), copy_context().run, _in_thread, function, args, kwargs
     )
@@ -31,16 +33,12 @@ def _pool(depth: int) -> ThreadPoolExecutor:
 
 def _in_thread(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _depth.set(_depth.get() + 1)
-    _close_django_connections()
+    django_orm.close_old_connections()
     try:
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        # What is lazy would otherwise do its work on the loop, when it is written as JSON.
+        return list(result) if isinstance(result, Iterator) or django_orm.is_query(result) else result
     except StopIteration as error:  # a future cannot carry it, and would never resolve
         raise RuntimeError("the function raised StopIteration") from error
     finally:
-        _close_django_connections()
-
-
-def _close_django_connections() -> None:
-    """Django does this around each web request; a long-lived thread has to do it itself."""
-    if (db := sys.modules.get("django.db")) and sys.modules["django.conf"].settings.configured:
-        db.close_old_connections()
+        django_orm.close_old_connections()

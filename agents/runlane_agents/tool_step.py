@@ -14,8 +14,8 @@ from runlane_agents.offspring import start_tool_job
 from runlane_agents.parking import Wait
 from runlane_agents.recording import fingerprint
 from runlane_agents.shapes import ANY
-from runlane_agents.tools import FinalAnswer, Stored, Tool, ToolError
-from runlane_schemas.errors import ErrorInfo, did_you_mean
+from runlane_agents.tools import FinalAnswer, Stored, Tool
+from runlane_schemas.errors import ErrorInfo, ToolError, did_you_mean
 from runlane_schemas.ids import digest
 from runlane_schemas.messages import Message, ToolCall, as_text
 from runlane_schemas.runs import Record

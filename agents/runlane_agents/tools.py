@@ -1,6 +1,5 @@
 """`Tool`: the one shape that functions, agents and MCP servers take for the model."""
 
-import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,27 +7,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import (
     TYPE_CHECKING,
-    Annotated,
     Any,
     Self,
     TypedDict,
     Unpack,
-    get_origin,
-    get_type_hints,
     overload,
 )
 
-import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from runlane_agents import threads
 from runlane_agents.agent import AnyAgent, is_agent
 from runlane_agents.io_types import io_types
 from runlane_agents.models.base import ToolSchema
 from runlane_agents.shapes import object_shape
-from runlane_schemas.errors import FinalError, UsageError, explain
+from runlane_agents.signatures import Signature
+from runlane_schemas.errors import ToolError, UsageError, did_you_mean, explain
 
 if TYPE_CHECKING:
     from runlane_agents.context import Context
@@ -47,10 +41,6 @@ class Stored:
 
     value: Any
     description: str
-
-
-class ToolError(FinalError):
-    """Raised by a tool to tell the model, in these words, what went wrong."""
 
 
 class ToolOptions(TypedDict, total=False):
@@ -130,6 +120,10 @@ def tool(
     target: Any = None, /, *, settings: type[BaseModel] | None = None, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Any], Tool]:
     """Make a tool of a function or an agent. Needed only to set options."""
+    for name in options.keys() - ToolOptions.__optional_keys__:
+        raise UsageError(
+            f"tool(): unknown option {name!r}{did_you_mean(name, ToolOptions.__optional_keys__)}"
+        )
     if target is None:
         return partial(tool, settings=settings, **options)
     if is_agent(target):
@@ -138,11 +132,11 @@ def tool(
         return replace(target, **options) if options else target
     if not callable(target):
         raise UsageError(f"{target!r} is not a tool: give a function, an agent or an MCP server")
-    signature = Signature(target, options.get("name", getattr(target, "__name__", "")), settings)
+    signature = Signature(target, options.get("name"), settings)
     made = Tool(
         signature.name,
         signature.description,
-        signature.schema(),
+        signature.schema,
         signature.invoke,
         check=signature.parse,
         function=target,
@@ -152,6 +146,8 @@ def tool(
 
 
 def _agent_tool(agent: AnyAgent, timeout_seconds: float | None) -> Tool:
+    if not agent.key:
+        raise UsageError(f"{getattr(agent, '__name__', type(agent).__name__)} needs a `key` to be a tool")
     shape = object_shape(io_types(agent)[0], "input")
 
     def parse(arguments: dict[str, Any]) -> Any:
@@ -166,66 +162,3 @@ def _agent_tool(agent: AnyAgent, timeout_seconds: float | None) -> Tool:
     # The child keeps the time itself, because its parent is suspended meanwhile.
     name = agent.key.replace(".", "_")
     return Tool(name, "", shape.schema, invoke, check=parse, agent=agent, timeout_seconds=None)
-
-
-class Signature:
-    """A function's parameters: those that the model fills, and those that Runlane does."""
-
-    def __init__(
-        self, function: Callable[..., Any], name: str, settings: type[BaseModel] | None = None
-    ) -> None:
-        from runlane_agents.context import Context  # which imports this module
-
-        self.function, self.name = function, name
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
-        self.description = (docstring.description or "").strip()
-        notes = {param.arg_name: param.description for param in docstring.params}
-        self._context = self._settings = ""
-        self.visible: list[inspect.Parameter] = []
-        fields: dict[str, Any] = {}
-        try:
-            hints = get_type_hints(function, include_extras=True)
-            for parameter in inspect.signature(function).parameters.values():
-                hint = hints.get(parameter.name, Context if parameter.name == "ctx" else Any)
-                if (get_origin(hint) or hint) is Context:
-                    self._context = parameter.name
-                elif hint is settings:
-                    self._settings = parameter.name
-                else:
-                    # The field gets a neutral name, as a parameter may be called `json` or `_id`.
-                    fields[f"p{len(fields)}"] = self._field(parameter, hint, notes.get(parameter.name))
-                    self.visible.append(parameter)
-            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        except (NameError, PydanticUserError) as error:
-            cause = str(error).partition(". ")[0]
-            raise UsageError(f"the parameters of {name!r} need types that JSON can carry: {cause}") from None
-
-    def _field(self, parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise UsageError(f"{self.name!r} takes {parameter}; give it parameters that have names")
-        field = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
-        if isinstance(parameter.default, FieldInfo):
-            return Annotated[hint, field], parameter.default
-        return Annotated[hint, field], ... if parameter.default is parameter.empty else parameter.default
-
-    def schema(self) -> dict[str, Any]:
-        schema: dict[str, Any] = self._model.model_json_schema()
-        for each in (schema, *schema["properties"].values()):
-            each.pop("title", None)
-        return schema
-
-    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        names = [parameter.name for parameter in self.visible]
-        try:
-            parsed = self._model.model_validate_json(to_json(arguments))
-        except ValidationError as error:
-            raise ToolError(f"invalid arguments: {explain(error, known=names)}") from None
-        return dict(zip(names, vars(parsed).values(), strict=True))
-
-    async def invoke(self, ctx: "Context", arguments: dict[str, Any]) -> Any:
-        values = self.parse(arguments)
-        if self._context:
-            values[self._context] = ctx
-        if self._settings:
-            values[self._settings] = getattr(ctx.settings, self.name)
-        return await threads.call(self.function, **values)

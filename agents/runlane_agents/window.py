@@ -1,7 +1,7 @@
 """Chooses the history that a model sees, and makes any list of messages fit to send."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
@@ -35,7 +35,14 @@ async def notes_reaching(attempt: "Attempt", window: Window) -> str:
     if keeper and memory.summary.through < window.page.start:
 
         async def fold(place: str, record: Record) -> Summary:
-            return await keeper.instantiate().fold(attempt.ctx)  # type: ignore[attr-defined,no-any-return]
+            agent: Any = keeper.instantiate()
+            # The turn's own model is the fallback, since the memory model may be why the jobs are behind.
+            defaults = attempt.registry.default_models
+            agent.model = list(
+                dict.fromkeys([*(keeper.models or defaults), *(attempt.declared.models or defaults)])
+            )
+            summary: Summary = await agent.fold(attempt.ctx)
+            return summary
 
         memory.save_summary(await attempt.journal.step(Step("step", "fold", fold, _SUMMARY), series="fold"))
     return memory.summary.text if keeper else ""

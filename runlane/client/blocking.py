@@ -106,8 +106,8 @@ class Conversation:
     def __init__(self, conversation: AsyncConversation) -> None:
         self._async, self.id = conversation, conversation.id
 
-    def add(self, messages: Iterable[Message]) -> None:
-        _wait(self._async.add(list(messages)))
+    def add(self, messages: Iterable[Message], *, temporary: bool = False) -> None:
+        _wait(self._async.add(list(messages), temporary=temporary))
 
     messages = _blocking(AsyncConversation.messages)
     summary = _blocking(AsyncConversation.summary)

@@ -34,8 +34,9 @@ class AsyncConversation:
     async def state(self) -> dict[str, Any]:
         return await self._memory.state()
 
-    async def add(self, messages: Iterable[Message]) -> None:
-        await self._memory.apply(Changes(messages=list(messages)))
+    async def add(self, messages: Iterable[Message], *, temporary: bool = False) -> None:
+        """If this begins the conversation, `temporary` has it keep no notes, and go after an idle minute."""
+        await self._memory.apply(Changes(messages=list(messages)), temporary=temporary)
 
     async def set(self, key: str, value: Any) -> None:
         """Set a value of the state. None removes it."""

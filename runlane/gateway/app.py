@@ -3,9 +3,10 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runlane.gateway import chat, groups, operations, runs, users
 from runlane.gateway.errors import EXPECTED, Problem, answer_error
@@ -31,4 +32,20 @@ def create_app(backend: Backend, token: str | None) -> ASGIApp:
     document = JSONResponse(describe(app, has_token=token is not None))
     pages = [Route("/openapi.json", document, methods=["GET"]), *console_routes()]
     app.router.routes += pages
-    return Guard(app, token, public={"/healthz", "/readyz", *(page.path for page in pages)})
+    return Guard(_with_shortcut(app), token, public={"/healthz", "/readyz", *(page.path for page in pages)})
+
+
+def _with_shortcut(app: FastAPI) -> ASGIApp:
+    """`POST /runs` goes straight to its handler: FastAPI's layers would cost as much as the work."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != "/runs" or scope["method"] != "POST":
+            return await app(scope, receive, send)
+        http = Request({**scope, "app": app}, receive)
+        try:
+            response = await runs.submit(http)
+        except EXPECTED as error:
+            response = await answer_error(http, error)
+        return await response(scope, receive, send)
+
+    return dispatch

@@ -77,10 +77,9 @@ class EventStream(Response):
         held: Held,
         headers: Mapping[str, str] | None = None,
         on_cut: Callable[[RunlaneError], Awaitable[str]] | None = None,
-        status_code: int = 200,
     ) -> None:
         self._frames, self._held, self._on_cut = frames, held, on_cut
-        self.status_code, self.background = status_code, None
+        self.status_code, self.background = 200, None
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})  # or nginx holds the chunks back
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -65,7 +65,7 @@ def _accepted(run_id: str) -> Response:
 
 @router.get(
     "/runs/{run_id}/events",
-    response_class=EventStream,
+    response_class=Response,
     responses={
         200: {"content": {"text/event-stream": {"schema": schema_of(Event)}}},
         204: {"description": "The final event has been sent already, so EventSource stops."},
@@ -107,7 +107,7 @@ async def read_run(http: Http, run_id: str) -> RunDetail:
     responses={202: {"model": Accepted, "description": "The run has not ended."}},
 )
 async def wait_for_run(
-    http: Http, run_id: str, wait_seconds: Annotated[float, Query(ge=1, le=3600)] = 30
+    http: Http, run_id: str, wait_seconds: Annotated[float, Query(gt=0, le=3600)] = 30
 ) -> FinalEvent | Response:
     """Wait for the final event. Leaving early leaves the run going."""
     run = await client_of(http).get(run_id, wait_seconds=INBOX_WAIT_SECONDS)

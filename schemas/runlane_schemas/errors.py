@@ -77,6 +77,10 @@ class FinalError(RunlaneError):
     """A fault that trying again will not fix."""
 
 
+class ToolError(FinalError):
+    """Raised by a tool to tell the model, in these words, what went wrong."""
+
+
 class TransientError(RunlaneError):
     """A passing fault. Raised in a step or in `process`, it is retried after a back-off."""
 

@@ -30,6 +30,7 @@ class RunInfo(BaseModel):
     metadata: dict[str, Any]
     created_at: datetime
     finished_at: datetime | None = None
+    retried_as: str | None = None
 
 
 class StepInfo(BaseModel):

@@ -20,6 +20,7 @@ from runlane_schemas.ids import AgentKey, Id, RunId
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 MAX_NESTING = 64
+_TOO_DEEP = f"the message nests deeper than {MAX_NESTING} levels"
 
 _ID: TypeAdapter[str] = TypeAdapter(Id)
 
@@ -105,9 +106,10 @@ def read_json(raw: bytes, max_bytes: int = MAX_REQUEST_BYTES) -> Any:
     try:
         data = from_json(raw.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
-        raise Refused(f"the message is not valid JSON: {error}") from None
+        too_deep = "recursion limit" in str(error)
+        raise Refused(_TOO_DEEP if too_deep else f"the message is not valid JSON: {error}") from None
     if raw.count(b"[") + raw.count(b"{") > MAX_NESTING and _nests_too_deeply(data):
-        raise Refused(f"the message nests deeper than {MAX_NESTING} levels")
+        raise Refused(_TOO_DEEP)
     return data
 
 

@@ -1,8 +1,11 @@
 """What the tests of the agent layer share."""
 
-import pytest
+from typing import Any
 
-from runlane import RunFailed
+import pytest
+from typing_extensions import TypeVar
+
+from runlane import BaseAgent, RunFailed
 from runlane.testing import ScriptedModel
 from tests.support.models import of_type
 
@@ -19,6 +22,15 @@ def _mirror(request):
 
 MIRROR = ScriptedModel(_mirror)
 """Answers with what it was sent, as JSON."""
+
+
+In, Out = TypeVar("In", default=str), TypeVar("Out", default=Any)
+
+
+class CodeOnly(BaseAgent[In, Out]):
+    """For agents that call no model."""
+
+    model = ScriptedModel([])
 
 
 def failure(run):

@@ -23,7 +23,7 @@ STORE_FAULTS = (
 )
 
 # What may stay for good once every run has ended and every worker has left.
-LASTING = {"meta", "agents", "presets", "results", "recent", "timers", "cooling"}
+LASTING = {"meta", "failures", "agents", "presets", "results", "recent", "timers", "cooling"}
 LASTING_OF_CONVERSATIONS = {"conversation", "history", "state", "stored", "owned", "file", "blob"}
 
 
@@ -151,7 +151,7 @@ class Deployment:
         ]
         return [key for key in suspects if connection.pttl(self.key(key)) == -1]
 
-    def close(self, check_for_leaks=False):
+    def close(self, check_for_leaks=False, show_logs=True):
         try:
             if check_for_leaks:
                 self.wait_until_idle()
@@ -162,6 +162,7 @@ class Deployment:
         finally:
             for each in self.processes:
                 each.kill()
-                print(f"--- process {each.pid}\n{each.output[-6000:]}")
+                if show_logs:
+                    print(f"--- process {each.pid}\n{each.output[-6000:]}")
         for each in self.processes:
             assert [fault for fault in STORE_FAULTS if fault in each.output] == []

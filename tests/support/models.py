@@ -14,7 +14,7 @@ def _obey(request):
     """A user message of `[["tool", {arguments}], ...]` makes those calls; the answer lists their results."""
     last = request.messages[-1]
     if last.role == "user":
-        return [call(name, **arguments) for name, arguments in json.loads(last.content)]
+        return [call(name, **arguments) for name, arguments in json.loads(last.content.partition("\n")[0])]
     results = []
     for message in reversed(request.messages):
         if message.role != "tool":

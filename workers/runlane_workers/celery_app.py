@@ -4,6 +4,7 @@ import os
 from collections import deque
 from typing import Any
 
+import structlog
 from celery import Celery
 from celery.worker import state
 from celery.worker.control import control_command, inspect_command
@@ -11,15 +12,27 @@ from kombu import Queue
 from kombu.utils.functional import maybe_list
 
 from runlane_agents.host import Completed, Failed, Outcome, Suspended
+from runlane_schemas.errors import printable
 from runlane_workers.celery_messages import TASK_NAME
 from runlane_workers.host import RedisHost
 from runlane_workers.pool import LoopThread, pool_class
 from runlane_workers.store.batcher import op
-from runlane_workers.transport import transport_class
+from runlane_workers.transport import broker_settings
 from runlane_workers.watcher import Watcher
 from runlane_workers.worker import Worker
 
+log = structlog.get_logger("runlane")
+
 EVENT_SECONDS = 0.25
+
+# Celery would answer "ok" to some of these, and change nothing.
+_UNSUPPORTED = {
+    "revoke_by_stamped_headers": "revoke by id",
+    "rate_limit": "set RUNLANE_LIMITS",
+    "time_limit": "set `timeout` on the request",
+    **dict.fromkeys(("add_consumer", "cancel_consumer"), "start it with --agents"),
+    **dict.fromkeys(("pool_grow", "pool_shrink", "pool_restart", "autoscale"), "start it with --concurrency"),
+}
 
 
 def celery_worker(thread: LoopThread) -> Any:
@@ -27,6 +40,8 @@ def celery_worker(thread: LoopThread) -> Any:
     app = _app(worker)
     hostname = f"runlane@{worker.id}"
     _answer_for_runs(thread, hostname)
+    for name, advice in _UNSUPPORTED.items():
+        _refuse(name, advice)
     controller: Any = app.WorkController(
         hostname=hostname,
         pool_cls=pool_class(thread),
@@ -44,7 +59,7 @@ def _app(worker: Worker) -> Celery:
     namespace, inbox = worker.settings.namespace, worker.batcher.key("inbox")
     app = Celery("runlane", set_as_current=False, fixups=[])
     app.conf.update(
-        broker_transport=transport_class(worker.address),
+        broker_settings(worker.address),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
@@ -82,13 +97,22 @@ def _answer_for_runs(thread: LoopThread, hostname: str) -> None:
     def revoke(state: Any, task_id: Any, **kwargs: Any) -> dict[str, str]:
         """Cancel runs, by run id or task id."""
         for each in maybe_list(task_id) or ():
-            thread.loop.call_soon_threadsafe(batcher.submit, op("revoke", id=str(each)), lambda result: None)
+            revoking = op("revoke", id=printable(str(each)))
+            thread.loop.call_soon_threadsafe(batcher.submit, revoking, lambda result: None)
         return {"ok": f"cancelling {task_id}"}
 
     @control_command(variadic="task_id", args=[("signal", str)])  # type: ignore[untyped-decorator,unused-ignore]
     def terminate(state: Any, signal: str, task_id: Any, **kwargs: Any) -> Any:
         """Cancel runs, as `revoke` does."""
         return revoke(state, task_id)
+
+
+def _refuse(name: str, advice: str) -> None:
+    @control_command(name=name)  # type: ignore[untyped-decorator,unused-ignore]
+    def refuse(state: Any, **kwargs: Any) -> dict[str, str]:
+        """Not available on a Runlane worker."""
+        log.warning("refused a Celery control command", command=name)  # most senders await no reply
+        return {"error": f"a Runlane worker has no {name}; {advice}"}
 
 
 def _as_task(held: RedisHost, hostname: str) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Reads the message that a stock Celery client sends, without trusting any of it."""
 
-from base64 import b64decode
+import json
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from runlane_schemas.errors import Refused
 from runlane_schemas.requests import read_json
@@ -30,6 +32,12 @@ def open_envelope(envelope: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         raise Refused("the Celery envelope is malformed") from None
 
 
+def envelope_of(headers: Mapping[str, Any], content_type: str | None, body: bytes) -> bytes:
+    """A task from another broker, as kombu would have written it to Redis."""
+    envelope = {"body": b64encode(body).decode(), "content-type": content_type, "headers": headers}
+    return json.dumps(envelope | {"properties": {}}, default=str, skipkeys=True).encode()
+
+
 def task_id_of(headers: Mapping[str, Any]) -> str | None:
     task_id = headers.get("id")
     return task_id if isinstance(task_id, str) and 0 < len(task_id) <= 256 else None
@@ -52,8 +60,8 @@ def read_task(headers: Mapping[str, Any], body: bytes) -> tuple[Any, str | None]
         message = _options_as_fields(headers) | {
             name: value for name, value in message.items() if value is not None or name == "input"
         }
-    elif headers.get("eta"):
-        return message, "a command cannot have a countdown or an eta"
+    elif headers.get("eta") or headers.get("expires"):
+        return message, "a command cannot have a countdown, an eta or an expiry"
     used = next((name for field, name in _CANVAS.items() if (canvas or {}).get(field)), None)
     return message, used and f"{used} is not supported; have the agent call ctx.run or ctx.defer instead"
 
@@ -62,13 +70,18 @@ def _options_as_fields(headers: Mapping[str, Any]) -> dict[str, Any]:
     limits = headers.get("timelimit")
     fields = {
         "id": headers.get("id"),
-        "not_before": headers.get("eta"),
-        "expires_at": headers.get("expires"),
+        "not_before": _with_zone(headers.get("eta")),
+        "expires_at": _with_zone(headers.get("expires")),
         "priority": "low" if headers.get("is_low") else None,
         "timeout": next(filter(None, limits), None) if isinstance(limits, list | tuple) else None,
         "traceparent": headers.get("traceparent"),
     }
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _with_zone(time: Any) -> Any:
+    """Celery reads a time that has no zone as UTC."""
+    return f"{time}Z" if isinstance(time, str) and re.fullmatch(r"[\d-]+T[\d:.]+", time) else time
 
 
 def _without_type_wrappers(data: Any, body: bytes) -> Any:
@@ -79,5 +92,5 @@ def _without_type_wrappers(data: Any, body: bytes) -> Any:
 
     try:
         return read_json(to_json(loads(body)))
-    except (ValueError, TypeError, KeyError, ArithmeticError, AttributeError):
+    except (ValueError, TypeError, KeyError, ArithmeticError, AttributeError, PydanticSerializationError):
         raise Refused("the task holds a malformed `__type__` value") from None

@@ -5,23 +5,43 @@ the store's `take` and `claim` do the fetching, atomically, so this transport po
 """
 
 from typing import Any
+from urllib.parse import quote
 
 import redis
 import redis.sentinel
+import structlog
+from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as stock  # type: ignore[attr-defined,unused-ignore]
 
 from runlane_workers.store.address import TIMEOUT_SECONDS, Address
 
+log = structlog.get_logger("runlane")
 
-def transport_class(address: Address) -> type[Any]:
-    """The address stays out of Celery's settings, which `celery inspect conf` shows."""
 
+def broker_settings(address: Address) -> dict[str, str]:
+    """Plain names, since `celery inspect conf` sends these as JSON to anyone who asks."""
+    TRANSPORT_ALIASES["runlane"] = lambda: _transport_class(address)
+    url = f"redis://{quote(address.label, safe='')}"  # only ever shown, never dialled
+    return {"broker_transport": "runlane", "broker_read_url": url, "broker_write_url": url}
+
+
+def _transport_class(address: Address) -> type[Any]:
     class Channel(stock.Channel):  # type: ignore[misc,unused-ignore]
         ack_emulation = False
 
         @property
         def active_queues(self) -> set[str]:
             return set()
+
+        def _receive_one(self, subscriber: Any) -> Any:
+            """Anyone may publish on the control channel, and stock kombu dies on a malformed message."""
+            try:
+                return super()._receive_one(subscriber)
+            except (*self.connection_errors, redis.RedisError):
+                raise
+            except Exception as error:
+                log.warning("ignored a malformed Celery control message", error=type(error).__name__)
+                return None
 
         def _get_pool(self, asynchronous: bool = False) -> Any:
             self.keyprefix_fanout: str = self.keyprefix_fanout.format(db=address.db)

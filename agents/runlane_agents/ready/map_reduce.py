@@ -15,9 +15,12 @@ class MapReduceAgent(BaseAgent[str, str]):
     mapper: AnyAgent | str = ""
     splitter_prompt = "Split the task into independent parts. Word each so that it can be done on its own."
 
-    async def process(self, input: str, ctx: Context) -> str:
+    def children(self) -> list[AnyAgent]:
         if not self.mapper:
             raise UsageError(f"agent {self.key!r}: set `mapper` to the agent that handles each part")
+        return [] if isinstance(self.mapper, str) else [self.mapper]
+
+    async def process(self, input: str, ctx: Context) -> str:
         parts = await self.split(input, ctx)
         ctx.emit({"parts": len(parts)})
         results = await asyncio.gather(*(ctx.run(self.mapper, part) for part in parts))

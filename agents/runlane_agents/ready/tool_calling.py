@@ -4,10 +4,14 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, NoReturn, cast
 
-from runlane_agents.agent import BaseAgent, In, Out
+from typing_extensions import TypeVar
+
+from runlane_agents.agent import BaseAgent, In
 from runlane_agents.context import Context
 from runlane_agents.output import Validator
 from runlane_schemas.errors import UsageError, did_you_mean
+
+Out = TypeVar("Out", default=str)
 
 
 class Agent(BaseAgent[In, Out]):

@@ -4,6 +4,7 @@ from typing import Any
 
 from runlane_agents.agent import BaseAgent
 from runlane_agents.context import Context
+from runlane_agents.models.base import ModelOptions
 from runlane_schemas.messages import Message, Summary, as_text
 
 
@@ -39,7 +40,16 @@ class WorkingMemoryAgent(BaseAgent[Any, str]):
 
     async def _revise(self, ctx: Context, notes: str, transcript: str) -> str:
         prompt = f"Notes so far:\n{notes or '(none)'}\n\nNew messages:\n{transcript}"
-        reply = await ctx.llm.chat(prompt, system=self.system_prompt, tools=[], history=False, stream=False)
+        options = ModelOptions.model_validate(self.options).model_dump()  # all of them, to hide a turn's own
+        reply = await ctx.llm.chat(
+            prompt,
+            system=self.system_prompt,
+            model=self.model or [],
+            options=options,
+            tools=[],
+            history=False,
+            stream=False,
+        )
         return reply.output.strip() or f"{notes}\n{transcript}"[-self.page_bytes :]
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from redis.exceptions import AuthenticationError
+from redis.exceptions import BusyLoadingError
 
 from runlane_schemas.errors import Refused, RunlaneError, Unavailable, UsageError
 from runlane_schemas.ids import new_id
@@ -113,8 +113,9 @@ class Batcher:
                 await self._link.close()
                 error = self._explain(fault)
                 out_of_patience = self._patience_seconds is not None and (
-                    isinstance(fault, AuthenticationError) or clock() - began > self._patience_seconds
+                    isinstance(error, UsageError) or clock() - began > self._patience_seconds
                 )
+                self._has_connected |= isinstance(fault, BusyLoadingError)
                 if out_of_patience or not self._has_connected:
                     raise error from None
                 if (failures := failures + 1) == 1:

@@ -1,7 +1,10 @@
 """Refuses, at start-up, a Redis on which the promises could not hold."""
 
+import asyncio
+from contextlib import suppress
+
 import structlog
-from redis.exceptions import ResponseError
+from redis.exceptions import BusyLoadingError, ResponseError
 
 from runlane_schemas.errors import UsageError
 from runlane_workers.store.address import FAULTS, Address, Link
@@ -12,7 +15,7 @@ log = structlog.get_logger("runlane")
 async def check_server(address: Address) -> None:
     link = Link(address)
     try:
-        await link.call("PING")
+        await _loaded(link)
         try:  # INFO, since hosted services often forbid CONFIG
             lines = (await link.call("INFO")).decode().splitlines()
         except ResponseError:
@@ -23,6 +26,15 @@ async def check_server(address: Address) -> None:
     finally:
         await link.close()
     _judge(dict(line.split(":", 1) for line in lines if ":" in line), address.label)
+
+
+async def _loaded(link: Link) -> None:
+    """A Redis that has just restarted answers nothing else until it has read its files."""
+    while True:
+        with suppress(BusyLoadingError):
+            await link.call("PING")
+            return
+        await asyncio.sleep(0.1)
 
 
 def _judge(info: dict[str, str], label: str) -> None:

@@ -28,5 +28,7 @@ class RedisMemory:
         reply = await self._batcher.read("state", **self._whose)
         return {key: from_json(value) for key, value in (reply["state"] or {}).items()}
 
-    async def apply(self, changes: Changes) -> None:
-        await self._batcher.write(op("change_conversation", changes=ops.changes(changes), **self._whose))
+    async def apply(self, changes: Changes, *, temporary: bool = False) -> None:
+        await self._batcher.write(
+            op("change_conversation", changes=ops.changes(changes), temporary=temporary, **self._whose)
+        )

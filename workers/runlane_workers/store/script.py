@@ -12,15 +12,15 @@ from runlane_workers.store.address import Link
 class Script:
     def __init__(self, *names: str) -> None:
         folder = files(__package__) / "lua"
-        self._source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in names)
-        self._sha = sha1(self._source, usedforsecurity=False).hexdigest()
+        self.source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in names)
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest()
 
     async def call(self, link: Link, *arguments: Any) -> Any:
         try:
-            return await link.call("EVALSHA", self._sha, *arguments)
+            return await link.call("EVALSHA", self.sha, *arguments)
         except NoScriptError:
-            await link.call("SCRIPT", "LOAD", self._source)
-            return await link.call("EVALSHA", self._sha, *arguments)
+            await link.call("SCRIPT", "LOAD", self.source)
+            return await link.call("EVALSHA", self.sha, *arguments)
 
 
 # Each file may use what those before it define.

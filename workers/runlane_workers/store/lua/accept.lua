@@ -142,6 +142,7 @@ function writes.refuse(op) return turn_away(op, op.refusal) end
 
 -- A burst of turns shares one memory job, which starts a moment later and never beside the one before.
 local function start_memory_job(new)
+  if is_temporary(new.spec.conversation) then return end
   local conversation = key('conversation', new.spec.conversation)
   local last = call('HGET', conversation, 'memory_job')
   last = last and live(last)

@@ -11,6 +11,7 @@ local TIMERS = prefix .. 'timers'       -- zset: "<kind> <subject>", by due time
 local WORKERS = prefix .. 'workers'     -- zset: workers, by last heartbeat
 local AGENTS = prefix .. 'agents'       -- hash: the catalogue
 local PRESETS = prefix .. 'presets'     -- hash
+local FAILURES = prefix .. 'failures'   -- hash: failed runs, by code
 local RESULTS = prefix .. 'results'     -- stream, and channel
 local RECENT = prefix .. 'recent'       -- zset: the latest runs
 local APPROVALS = prefix .. 'approvals' -- zset: "<run> <call>", by time asked

@@ -13,8 +13,13 @@ local function exception(module, name, message)
   return cjson.encode({exc_module = module, exc_type = name, exc_message = {message}})
 end
 
-local function fail_task(task_id, code, message)
+local function answer_failure(task_id, code, message)
   answer_task(task_id, 'FAILURE', exception('builtins', 'RuntimeError', code .. ': ' .. message))
+end
+
+-- A refused message that repeats the id of an accepted task must not replace that task's result.
+local function fail_task(task_id, code, message)
+  if call('EXISTS', key('task', task_id)) == 0 then answer_failure(task_id, code, message) end
 end
 
 local function answer_from_event(task_id, run, event)
@@ -27,7 +32,7 @@ local function answer_from_event(task_id, run, event)
   local outcome = string.sub(event, at + 1, -2)
   if run.state == 'completed' then return answer_task(task_id, 'SUCCESS', outcome) end
   local failure = cjson.decode(outcome)
-  fail_task(task_id, failure.code, failure.message)
+  answer_failure(task_id, failure.code, failure.message)
 end
 
 local function answer_tasks(run, event)
@@ -49,4 +54,19 @@ end
 
 local function erase_tasks(id)
   for _, task_id in ipairs(call('SMEMBERS', key('tasks', id))) do call('DEL', key('task', task_id), result_key(task_id)) end
+end
+
+-- A broker's batch is one operation, so that a full Redis takes none of it and its order is kept.
+function writes.deliver_all(op)
+  if after.full then return refusal('redis_full', after.full) end
+  local refused = {}
+  for _, each in ipairs(op.deliveries) do
+    local ok, result = pcall(writes.deliver, each)
+    if not ok then
+      result = refusal('invalid_request', 'the store could not take this message')
+      keep_dead_letter(each.raw, result.refused, result.message, {})
+    end
+    refused[#refused + 1] = result and result.refused
+  end
+  return {codes = refused}
 end

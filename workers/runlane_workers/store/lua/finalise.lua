@@ -95,6 +95,7 @@ local function finalise(run, outcome)
   end
   local parent = run.kind == 'child' and live(run.parent)
   if parent then signal(parent, run.id, event) end
+  if outcome.code then call('HINCRBY', FAILURES, outcome.code, 1) end
   if run.group then count_in_group(run) end
   if has_tasks then answer_tasks(run, event) end
   if run.kind == 'request' and KEPT_AS_DEAD_LETTER[outcome.code] then

@@ -51,7 +51,7 @@ function writes.forget(op)
 end
 
 function timers.conversation(id)
-  if not conversation_ttl_ms then return end
+  if not ttl_of(id) then return end
   if #owned(key('owned:conversation', id), 'run', '+inf') > 0 then return keep_alive(id) end
   erase_conversation(id)
 end

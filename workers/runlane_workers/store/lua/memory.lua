@@ -1,8 +1,15 @@
 -- A conversation's history, summary and state. Positions count from its first message ever; `base` is
 -- the position of the first one still stored.
 
+local TEMPORARY_MS = 60000
+
+local function is_temporary(id) return call('HEXISTS', key('conversation', id), 'temporary') == 1 end
+
+local function ttl_of(id) return is_temporary(id) and math.min(TEMPORARY_MS, retention_ms) or conversation_ttl_ms end
+
 local function keep_alive(id)
-  if conversation_ttl_ms then call('ZADD', TIMERS, now + conversation_ttl_ms, 'conversation ' .. id) end
+  local ttl_ms = ttl_of(id)
+  if ttl_ms then call('ZADD', TIMERS, now + ttl_ms, 'conversation ' .. id) end
 end
 
 -- A conversation belongs to the user who began it, or to "no user".
@@ -14,10 +21,11 @@ local function trespass(id, user)
   return nil, owner
 end
 
-local function begin_or_check(id, user)
+local function begin_or_check(id, user, temporary)
   local refused, owner = trespass(id, user)
   if not refused and not owner then
     call('HSET', key('conversation', id), 'owner', user or '', 'base', 0, 'through', 0, 'summary', '')
+    if temporary then call('HSET', key('conversation', id), 'temporary', 1) end
     own({user = user}, 'conversation ' .. id)
     keep_alive(id)
   end
@@ -73,7 +81,7 @@ end
 
 function writes.change_conversation(op)
   if after.full then return refusal('redis_full', after.full) end
-  return begin_or_check(op.conversation, op.user) or apply(op.conversation, op.changes, {})
+  return begin_or_check(op.conversation, op.user, op.temporary) or apply(op.conversation, op.changes, {})
 end
 
 function reads.history(op)

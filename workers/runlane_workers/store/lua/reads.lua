@@ -20,12 +20,13 @@ end
 local function describe(id)
   local run = load(id)
   if not run then return nil end
-  local tail, reason, attempt, finished = unpack(call('HMGET', key('run', id), 'tail', 'reason', 'attempt', 'finished'))
+  local tail, reason, attempt, finished, retried_as =
+    unpack(call('HMGET', key('run', id), 'tail', 'reason', 'attempt', 'finished', 'retried_as'))
   return {
     id = id, state = run.state, kind = run.kind, task = run.task, tail = tail, parent_id = run.parent, group = run.group,
     priority = run.low and 'low' or 'normal', attempts = tonumber(attempt) or 0,
     waiting_for = run.state == 'waiting' and reason or nil, worker = run.state == 'running' and run.worker or nil,
-    created_at = rfc3339(math.floor(run.stamp / 1000)), finished_at = finished or nil,
+    created_at = rfc3339(math.floor(run.stamp / 1000)), finished_at = finished or nil, retried_as = retried_as or nil,
   }
 end
 
@@ -76,7 +77,7 @@ function reads.status()
     }
   end
   return {
-    workers = workers, queues = queues, inbox = inbox, timers = call('ZCARD', TIMERS),
+    workers = workers, queues = queues, inbox = inbox, timers = call('ZCARD', TIMERS), failures = get_fields(FAILURES),
     approvals = call('ZCARD', APPROVALS), dead_letters = call('ZCOUNT', DEAD, now - DEAD_LETTER_MS, '+inf'),
   }
 end
