@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from runlane_agents.ready.tool_calling import Agent as Agent
     from runlane_agents.tools import FinalAnswer as FinalAnswer
     from runlane_agents.tools import Stored as Stored
-    from runlane_agents.tools import ToolError as ToolError
     from runlane_agents.tools import tool as tool
     from runlane_agents.values import Open as Open
     from runlane_schemas.errors import FinalError as FinalError
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from runlane_schemas.errors import RunCancelled as RunCancelled
     from runlane_schemas.errors import RunFailed as RunFailed
     from runlane_schemas.errors import RunlaneError as RunlaneError
+    from runlane_schemas.errors import ToolError as ToolError
     from runlane_schemas.errors import TransientError as TransientError
     from runlane_schemas.errors import Unavailable as Unavailable
     from runlane_schemas.errors import UsageError as UsageError
@@ -41,10 +41,11 @@ else:
         "runlane_agents.mcp": "MCPServer",
         "runlane_agents.offspring": "ChildFailed",
         "runlane_agents.ready.tool_calling": "Agent",
-        "runlane_agents.tools": "FinalAnswer Stored ToolError tool",
+        "runlane_agents.tools": "FinalAnswer Stored tool",
         "runlane_agents.values": "Open",
         "runlane_schemas.errors": (
-            "FinalError Refused RunCancelled RunFailed RunlaneError TransientError Unavailable UsageError"
+            "FinalError Refused RunCancelled RunFailed RunlaneError ToolError TransientError Unavailable "
+            "UsageError"
         ),
         "runlane_schemas.events": "Answer",
         "runlane_schemas.messages": "Message",

@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from random import SystemRandom
 from typing import Self
 
 from runlane_schemas.errors import UsageError
@@ -17,8 +19,11 @@ _FAKEREDIS = "import sys, fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', int(s
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """One below the range that outgoing connections draw from, so that it stays free during a restart."""
+    while True:
+        port = SystemRandom().randrange(10_000, 32_768)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def redis_program() -> str | None:

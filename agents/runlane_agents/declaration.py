@@ -1,5 +1,6 @@
 """Checks an agent once, when its module loads, and keeps what every run of it needs."""
 
+import inspect
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -46,6 +47,8 @@ class Declaration:
         try:
             self.agent = agent = self.instantiate()
             _check_names(agent)
+            if inspect.isgeneratorfunction(agent.process):
+                raise UsageError("a `process` that yields must be `async def`")
             self.options = _Attributes.model_validate(agent).options
             self.models = as_models(agent.model)
             self.calls_no_model = agent.model is not None and not self.models

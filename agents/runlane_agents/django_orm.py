@@ -1,4 +1,4 @@
-"""Django closes stale database connections around each web request. A worker has to do it around each call."""
+"""Django closes stale database connections around each web request. A worker does it around each call."""
 
 import sys
 from collections.abc import Awaitable

@@ -2,6 +2,8 @@
 
 from typing import Any, TypeVar, get_args, get_origin
 
+from typing_extensions import NoDefault
+
 from runlane_agents.agent import AnyAgent, BaseAgent, In, Out
 
 
@@ -10,7 +12,7 @@ def io_types(agent: AnyAgent) -> tuple[Any, Any]:
     if own := getattr(agent, "types", None):
         return own[0], own[1]
     bound = _bindings(agent if isinstance(agent, type) else type(agent))
-    return _substitute(bound[0], {In: str, Out: Any}), _substitute(bound[1], {In: str, Out: Any})
+    return _substitute(bound[0], {}), _substitute(bound[1], {})
 
 
 def _bindings(cls: type) -> tuple[Any, ...]:
@@ -28,7 +30,8 @@ def _bindings(cls: type) -> tuple[Any, ...]:
 
 def _substitute(hint: Any, given: dict[Any, Any], *, keep: bool = False) -> Any:
     if isinstance(hint, TypeVar):
-        return given.get(hint, hint if keep else Any)
+        default = getattr(hint, "__default__", NoDefault)
+        return given.get(hint, hint if keep else Any if default is NoDefault else default)
     generic = getattr(hint, "__pydantic_generic_metadata__", None)
     free = generic["parameters"] if generic else get_origin(hint) and getattr(hint, "__parameters__", ())
     return hint[tuple(_substitute(each, given, keep=keep) for each in free)] if free else hint

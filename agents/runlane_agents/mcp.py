@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from runlane_agents.tools import Tool, ToolError, ToolOptions, ToolSource
-from runlane_schemas.errors import TransientError, UsageError, did_you_mean
+from runlane_agents.tools import Tool, ToolOptions, ToolSource
+from runlane_schemas.errors import ToolError, TransientError, UsageError, did_you_mean
 from runlane_schemas.ids import digest
 
 if TYPE_CHECKING:

@@ -26,11 +26,12 @@ class Signature:
         definition = inner if inspect.isroutine(inner) or isinstance(inner, type) else type(inner).__call__
         docstring = docstring_parser.parse(inspect.getdoc(definition if definition.__doc__ else inner) or "")
         self.description = (docstring.description or "").strip()
+        self.settings = settings
         self._context = self._settings = ""
         self._visible: list[str] = []
         try:
             notes = {param.arg_name: param.description for param in docstring.params}
-            fields = self._fields(get_type_hints(definition, include_extras=True), notes, settings)
+            fields = self._fields(get_type_hints(definition, include_extras=True), notes)
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
             self.schema: dict[str, Any] = self._model.model_json_schema()
         except (NameError, PydanticUserError) as error:
@@ -41,19 +42,16 @@ class Signature:
         for each in (self.schema, *self.schema["properties"].values()):
             each.pop("title", None)
 
-    def _fields(
-        self, hints: dict[str, Any], notes: dict[str, str | None], settings: object
-    ) -> dict[str, Any]:
+    def _fields(self, hints: dict[str, Any], notes: dict[str, str | None]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(self.function).parameters.items():
             hint = hints.get(name, Any)
-            if name in getattr(
-                self.function, "keywords", ()
-            ):  # the model must not override what a partial binds
+            # The model must not override what a partial binds.
+            if name in getattr(self.function, "keywords", ()):
                 continue
             if _is_context(hint) or (name == "ctx" and hint is Any):
                 self._context = name
-            elif hint is settings:
+            elif hint is self.settings:
                 self._settings = name
             else:
                 # The field gets a neutral name, as a parameter may be called `json` or `_id`.
@@ -79,8 +77,8 @@ class Signature:
         values = self.parse(arguments)
         if self._context:
             values[self._context] = ctx
-        if self._settings:
-            values[self._settings] = getattr(ctx.settings, self.name)
+        if self.settings and self._settings:  # a tool given only to `chat` has no field, so takes defaults
+            values[self._settings] = getattr(ctx.settings, self.name, None) or self.settings()
         return await threads.call(self.function, **values)
 
 

@@ -70,9 +70,7 @@ class ToolLoop:
                 uses = await self._use_tools(turn)
                 self.messages += [use.message() for use in uses]
                 if final := next((use for use in uses if use.final), None):
-                    return self._reply(
-                        turn, self.expected.from_tool(final.result), text=as_text(final.result)
-                    )
+                    return self._reply_from_tool(turn, final.result)
                 continue
             try:
                 return self._reply(turn, await self.expected.accept(self.attempt, turn))
@@ -144,6 +142,13 @@ class ToolLoop:
         self.messages.append(
             Message(role="user", content=f"That answer was rejected: {complaint}\nAnswer again.")
         )
+
+    def _reply_from_tool(self, turn: ModelTurn, result: Any) -> Reply[Any]:
+        output, text = self.expected.from_tool(result), as_text(result)
+        if self.stream and text:
+            send = partial(self.attempt.host.stream, "chunk", f"{turn.place}.answer", text)
+            self.attempt.effect("emit", lambda place: "null", send)
+        return self._reply(turn, output, text=text)
 
     def _reply(
         self, turn: ModelTurn, output: Any, calls: list[ToolCall] | None = None, text: str = ""

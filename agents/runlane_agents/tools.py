@@ -129,20 +129,25 @@ def tool(
     if is_agent(target):
         return replace(_agent_tool(target, options.pop("timeout_seconds", None)), **options)
     if isinstance(target, Tool):
-        return replace(target, **options) if options else target
+        made = replace(target, **options) if options else target
+        if made.function is None or (made.name == target.name and settings is None):
+            return made
+        signature = Signature(made.function, made.name, settings or made.settings)  # settings go by its name
+        return replace(made, **_parts_of(signature))
     if not callable(target):
         raise UsageError(f"{target!r} is not a tool: give a function, an agent or an MCP server")
     signature = Signature(target, options.get("name"), settings)
-    made = Tool(
-        signature.name,
-        signature.description,
-        signature.schema,
-        signature.invoke,
-        check=signature.parse,
-        function=target,
-        settings=settings,
-    )
-    return replace(made, **options)
+    return replace(Tool(signature.name, signature.description, **_parts_of(signature)), **options)
+
+
+def _parts_of(signature: Signature) -> dict[str, Any]:
+    return {
+        "parameters": signature.schema,
+        "invoke": signature.invoke,
+        "check": signature.parse,
+        "function": signature.function,
+        "settings": signature.settings,
+    }
 
 
 def _agent_tool(agent: AnyAgent, timeout_seconds: float | None) -> Tool:

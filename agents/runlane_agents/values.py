@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, GetJsonSchemaHandler, ValidationError
 from pydantic_core import CoreSchema, to_json
@@ -43,6 +44,14 @@ def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _unwrapped(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The type inside `X | None`, and its annotations."""
+    if get_origin(hint) in (Union, UnionType):
+        first, *others = (each for each in get_args(hint) if each is not NoneType)
+        hint = hint if others else first
+    return (hint.__origin__, hint.__metadata__) if get_origin(hint) is Annotated else (hint, ())
+
+
 def _check_fields(model: type[BaseModel], values: Mapping[str, Any], under: str, *, trusted: bool) -> None:
     """Refuse unknown fields and, unless the values come from code or a preset, those that are not open."""
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
@@ -50,8 +59,8 @@ def _check_fields(model: type[BaseModel], values: Mapping[str, Any], under: str,
         field, path = fields.get(name), f"{under}.{name[:100]}"
         if field is None:
             raise Refused(f"unknown field {path!r}{did_you_mean(name, fields)}")
-        allowed = trusted or _OPENED in field.metadata
-        nested = field.annotation
+        nested, marks = _unwrapped(field.annotation)
+        allowed = trusted or _OPENED in (*field.metadata, *marks)
         if isinstance(value, dict) and isinstance(nested, type) and issubclass(nested, BaseModel):
             _check_fields(nested, value, path, trusted=allowed)
         elif not allowed:

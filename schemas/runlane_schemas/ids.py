@@ -8,14 +8,19 @@ from pydantic import BeforeValidator, StringConstraints
 
 _ID = r"[A-Za-z0-9_+-][A-Za-z0-9_+.:@|=-]{0,127}"
 ID_PATTERN = f"^{_ID}$"
+_RUN_ID_PATTERN = f"^~?{_ID}$"
 KEY_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 
-_digits = BeforeValidator(
-    lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int
-)
+_DigitsOrId = Annotated[str, StringConstraints(pattern=ID_PATTERN)] | int
+_DigitsOrRunId = Annotated[str, StringConstraints(pattern=_RUN_ID_PATTERN)] | int
 
-Id = Annotated[str, StringConstraints(pattern=ID_PATTERN), _digits]
-RunId = Annotated[str, StringConstraints(pattern=f"^~?{_ID}$"), _digits]
+
+def _digits(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+Id = Annotated[str, StringConstraints(pattern=ID_PATTERN), BeforeValidator(_digits, _DigitsOrId)]
+RunId = Annotated[str, StringConstraints(pattern=_RUN_ID_PATTERN), BeforeValidator(_digits, _DigitsOrRunId)]
 """The id of any run: one that a caller chose, or a derived one."""
 AgentKey = Annotated[str, StringConstraints(pattern=KEY_PATTERN)]
 

@@ -55,8 +55,13 @@ own_model = Agent("own_model", model=NOTES)
 terse = Agent("terse", model=NOTES, memory=Terse)
 mirror = Agent("mirror", model=MIRROR, memory=False, history_tokens=100)
 adder = Agent("adder", model=OBEY, tools=[add], memory=False)
+DOWN = ScriptedModel(lambda _: ModelError("down"))
+rescued = Agent("rescued", model=NOTES, memory=DOWN, history_tokens=100)
 unlucky = Agent(
-    "unlucky", model=COUNT, memory=ScriptedModel(lambda _: ModelError("down")), history_tokens=100
+    "unlucky",
+    model=ScriptedModel(lambda request: ModelError("down") if "notes" in request.system else "fine"),
+    memory=DOWN,
+    history_tokens=100,
 )
 
 
@@ -168,6 +173,11 @@ def test_every_message_is_in_the_window_or_the_summary_however_memory_jobs_fare(
     served.open(told[0])
     assert counts == [str(number) for number in range(1, 10)]
     assert settle(client, opening) == Summary(text=" ".join(told), through=18)
+
+
+def test_a_turn_takes_notes_with_its_own_model_while_the_memory_model_is_down(client):
+    client.conversation("rescued").add([Message(role="user", content="fact-old " * 100)])
+    assert say(client, rescued, "rescued", "fact-new") == ["fact-new fact-old"]
 
 
 def test_a_turn_fails_rather_than_forget_when_no_notes_can_be_made(client):

@@ -298,7 +298,7 @@ def test_a_background_outcome_never_comes_before_the_call_that_started_it(served
     served.open("turn")
     run.result()
     roles = [each.role for each in client.conversation("order").messages()]
-    assert roles.index("system") > roles.index("tool")
+    assert roles == ["user", "assistant", "tool", "tool", "assistant", "system"]
 
 
 holding = Agent(

@@ -13,13 +13,10 @@ parser.add_argument("--seconds", type=float, default=90, help="how long the send
 parser.add_argument("--planted", choices=FAULTS, help="break the workers, to see the checker notice")
 evidence = run_storm(**vars(parser.parse_args()))
 
-turns = len(evidence.turns)
-print(
-    f"{turns:,} turns; faults: {', '.join(f'{count} {name}' for name, count in sorted(evidence.faults.items()))}"
-)
-print(
-    f"{evidence.count('started') - turns:,} attempts were resumed, and {evidence.count('reset'):,} streams reset"
-)
+turns, resets = len(evidence.turns), evidence.count("reset")
+faults = ", ".join(f"{count} {name}" for name, count in sorted(evidence.faults.items()))
+print(f"{turns:,} turns; faults: {faults}")
+print(f"{evidence.count('started') - turns:,} attempts were resumed, and {resets:,} streams reset")
 found = violations(evidence)
 for number, promise in enumerate(PROMISES, 1):
     broken = found.get(number, [])

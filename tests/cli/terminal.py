@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -28,12 +29,19 @@ class Screen:
         return self._seen.decode().replace("\r\n", "\n").replace("\x1b[2m", "").replace("\x1b[0m", "")
 
 
+def _heed_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and that is inherited."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def terminal(deployment, *arguments):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "runlane", *map(str, arguments)]
     environment = deployment.environment({"COLUMNS": "100"})
-    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=theirs, stderr=theirs) as process:
+    with subprocess.Popen(
+        command, cwd=ROOT, env=environment, stdout=theirs, stderr=theirs, preexec_fn=_heed_ctrl_c
+    ) as process:
         os.close(theirs)
         try:
             yield Screen(process, ours)

@@ -19,7 +19,7 @@ def jobs(tmp_path):
 
 
 def rows(text):
-    return [json.loads(line) for line in text.splitlines()]
+    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
 def test_results_keep_the_files_order_across_pages(cli, jobs):
@@ -54,13 +54,13 @@ def test_an_edited_file_runs_only_what_is_new(served, cli, jobs):
 
 
 def test_failed_lines_run_again_only_when_asked(served, cli, jobs):
-    path = jobs({"name": "t1", "fails": 2}, {"name": "t2"})
+    path = jobs({"name": "twice", "fails": 2}, {"name": "twin"})
     for options in ([], [], ["--retry-failed"]):
         failed, _ = rows(cli("batch", "work", path, *options, status=3).stdout)
-        assert (failed["state"], failed["error"]["message"]) == ("failed", "t1 went wrong")
+        assert (failed["state"], failed["error"]["message"]) == ("failed", "twice went wrong")
     for options in (["--retry-failed"], []):
-        assert rows(cli("batch", "work", path, *options).stdout)[0]["output"] == {"done": "t1"}
-    assert sorted(served.notes("work t")) == ["work t1", "work t1", "work t1", "work t2"]
+        assert rows(cli("batch", "work", path, *options).stdout)[0]["output"] == {"done": "twice"}
+    assert sorted(served.notes("work twi")) == ["work twice"] * 3 + ["work twin"]
 
 
 @pytest.mark.parametrize(

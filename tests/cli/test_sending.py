@@ -69,7 +69,7 @@ def test_json_goes_in_and_comes_out(cli):
 
 def test_a_turn_with_a_file_belongs_to_its_user(served, cli, tmp_path):
     (path := tmp_path / "note.txt").write_text("buy milk")
-    assert "buy milk" in cli("send", "echo", "read", "-c", "chat", "-u", "ada", "-f", path).stdout
+    assert "note.txt" in cli("send", "echo", "read", "-c", "chat", "-u", "ada", "-f", path).stdout
     assert len(served.client.conversation("chat", user_id="ada").messages()) == 2
     assert cli("send", "echo", "hi", "-c", "chat", "-u", "bob", status=1).stdout == ""
 

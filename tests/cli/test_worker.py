@@ -42,7 +42,8 @@ def test_no_redis_is_one_line_however_many_processes(deploy):
 def test_no_model_is_one_line(deploy):
     result = deploy(log_level="error").cli("worker", "examples/shop.py")
     assert result.returncode == 1
-    assert result.stderr == "Error: no model: set RUNLANE_MODEL, or give the agent a `model`\n"
+    assert result.stderr.startswith("Error: agent 'support' has no model: set RUNLANE_MODEL")
+    assert result.stderr.count("\n") == 1
 
 
 @pytest.mark.parametrize("module", ["no.such.module", "elsewhere/json.py", ".relative"])

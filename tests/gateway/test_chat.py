@@ -167,6 +167,7 @@ def test_only_a_result_that_continues_the_text_sent_is_a_success(client, sent, r
     text = OneWayText(next(each for each in client.agents() if each.key == "echo"))
     assert text.chunk("step", sent) == sent
     if rest is None:
-        pytest.raises(GatewayError, text.rest_of, result)
+        with pytest.raises(GatewayError):
+            text.rest_of(result)
     else:
         assert text.rest_of(result) == rest

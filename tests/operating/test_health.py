@@ -136,8 +136,9 @@ from runlane_workers.services import services_for
 from runlane_workers.settings import Settings
 
 assert services_for(Settings(), None) == []
-assert not {"prometheus_client", "opentelemetry", "runlane_workers.broker_intake"} & set(sys.modules)
-sys.modules.update(prometheus_client=None, opentelemetry=None)
+optional = {"prometheus_client", "runlane_workers.tracing", "runlane_workers.broker_intake"}
+assert not optional & set(sys.modules)
+sys.modules.update(prometheus_client=None, opentelemetry=None)  # redis itself loads the second
 with pytest.raises(Exception, match=r"--health-port needs an extra: .*runlane.metrics"):
     services_for(Settings(), 9000)
 with pytest.raises(Exception, match=r"RUNLANE_TRACING needs an extra: .*runlane.otel"):

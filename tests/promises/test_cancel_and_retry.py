@@ -201,7 +201,7 @@ def test_timeout_counts_running_time_only(served, client):
         "careful", calls("refund"), timeout=1, not_before=datetime.now(UTC) + timedelta(seconds=1)
     )
     ask = first(waiting, "waiting", reason="approval")
-    with pytest.raises(RunFailed, match="timeout: the run took more than 1.1 seconds"):
+    with pytest.raises(RunFailed, match=r"timeout: the run took more than 1\.1 seconds"):
         client.send("waiter", "too slow", timeout=1.1).result()
     served.wait_for_note("left too slow")
     waiting.approve(ask.call_id, approved=False)

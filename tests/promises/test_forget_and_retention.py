@@ -48,7 +48,7 @@ def contents(deployment):
         b"zset": lambda key: redis.zrange(key, 0, -1),
         b"none": lambda key: None,
     }
-    keys = map(deployment.key, deployment.keys())
+    keys = map(deployment.key, deployment.stored_keys())
     return "\n".join(f"{key} {readers[redis.type(key)](key)}" for key in keys)
 
 
@@ -104,7 +104,7 @@ def test_finished_runs_expire_and_free_their_id_while_conversations_stay(deploy)
     client.send_many("keeper", ["a", "b"], group="g", user_id="other").wait()
     lasting = ["conversation:c", "history:c", "owned:user:u", "state:c", "stored:conversation:c"]
     ours = ("flush:", "serves:", "worker", "agents", "meta", "failures", "recent", "results")
-    until(lambda: [key for key in deployment.keys() if not key.startswith(ours)] == lasting)
+    until(lambda: [key for key in deployment.stored_keys() if not key.startswith(ours)] == lasting)
     until(lambda: deployment.redis.xlen(deployment.key("results")) == 0)
     assert client.send("echo", "new", id="reused").result() == "you said new"
     assert len(client.conversation("c", user_id="u").messages()) == 2
@@ -119,7 +119,11 @@ def test_with_a_ttl_an_idle_conversation_goes_but_a_busy_one_stays(deploy):
     client.send("keeper", "idle", conversation_id="idle", user_id="u").result()
     until(
         lambda: (
-            not [key for key in deployment.keys() if key.endswith(":idle") and not key.startswith("owned")]
+            not [
+                key
+                for key in deployment.stored_keys()
+                if key.endswith(":idle") and not key.startswith("owned")
+            ]
         )
     )
     assert len(client.conversation("busy").messages()) == 2

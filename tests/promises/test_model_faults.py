@@ -59,7 +59,8 @@ def _keeping_signatures(request):
             ToolCall(name="pause", malformed="{oops"),
         ]
     asked = request.messages[1].tool_calls
-    return f"{asked[0].provider_data['p']} {len({each.id for each in asked if each.id})} {request.messages[3].is_error}"
+    ids = {each.id for each in asked if each.id}
+    return f"{asked[0].provider_data['p']} {len(ids)} {request.messages[3].is_error}"
 
 
 async def pause():
@@ -242,8 +243,6 @@ def test_four_workers_share_a_server_that_allows_fifty_requests_a_second(deploy,
             deployment.client.send_many("remote", [""] * runs, group="g", priority="normal").results()
             == ["ok"] * runs
         )
-    print(
-        f"{len(refused)} of {len(refused) + len(allowed)} calls got a 429, in {allowed[-1] - allowed[0]:.1f} s"
-    )
+    print(f"{len(refused)} of {len(refused) + len(allowed)} got a 429, in {allowed[-1] - allowed[0]:.1f} s")
     assert len(allowed) == runs
     assert is_configured or refused

@@ -138,7 +138,7 @@ class Deployment:
     def wait_until_idle(self):
         until(lambda: all(each.finished_at for each in self.client.runs(1000)))
 
-    def keys(self):
+    def stored_keys(self):
         return sorted(
             key.decode().removeprefix(self.key("")) for key in self.redis.scan_iter(self.key("*"), count=1000)
         )
@@ -147,7 +147,9 @@ class Deployment:
         """Keys that would never expire, and should."""
         connection, allowed = self.redis, LASTING | LASTING_OF_CONVERSATIONS
         suspects = [
-            key for key in self.keys() if key.split(":")[0] not in allowed or key.startswith("stored:run:")
+            key
+            for key in self.stored_keys()
+            if key.split(":")[0] not in allowed or key.startswith("stored:run:")
         ]
         return [key for key in suspects if connection.pttl(self.key(key)) == -1]
 

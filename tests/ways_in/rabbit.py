@@ -85,7 +85,9 @@ class Rabbit:
             "ENABLED_PLUGINS_FILE": self.directory / "plugins",
             "MNESIA_BASE": self.directory / "data",
             "LOG_BASE": self.directory / "logs",
-            "SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            "SERVER_ADDITIONAL_ERL_ARGS": (
+                "+S 1 +sbwt none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+            ),
         }
         environment = {name: value for name, value in clean_environment().items() if "RABBITMQ" not in name}
         environment |= {f"RABBITMQ_{name}": str(value) for name, value in ours.items()}

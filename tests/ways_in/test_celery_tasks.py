@@ -50,7 +50,10 @@ def test_another_request_under_the_same_task_id_leaves_the_first_result(served, 
 
 
 def test_wrapped_types_reach_the_agent(stock):
-    fields = "payer=uuid.UUID(int=7), amount=decimal.Decimal('0.10'), at=datetime.datetime(2030, 1, 2, tzinfo=datetime.UTC)"
+    fields = (
+        "payer=uuid.UUID(int=7), amount=decimal.Decimal('0.10'), "
+        "at=datetime.datetime(2030, 1, 2, tzinfo=datetime.UTC)"
+    )
     assert stock(f"outcome(send(dict(agent='paying', input=dict({fields}))))") == {
         "payer": "00000000-0000-0000-0000-000000000007",
         "amount": "0.10",
@@ -79,14 +82,15 @@ def test_every_priority_is_served(served, stock):
 
 def test_a_revoke_that_overtakes_its_task(served, stock):
     stock("app.control.revoke('early')")
-    until(lambda: "revoked:early" in served.keys())
+    until(lambda: "revoked:early" in served.stored_keys())
     assert stock("outcome(send({'agent': 'noting', 'input': 'early'}, task_id='early'))") == REVOKED
     assert served.notes("early") == []
 
 
 @pytest.mark.parametrize("how", ["r.revoke()", "r.revoke(terminate=True)", "app.control.terminate(r.id)"])
 def test_revoking_a_running_task_that_has_an_id_of_its_own(served, stock, how):
-    stock(f"(r := send({dict(agent='stalling', input=how, id=f'own-{len(how)}')})).id")
+    request = {"agent": "stalling", "input": how, "id": f"own-{len(how)}"}
+    stock(f"(r := send({request})).id")
     served.wait_for_note(f"at {how}")
     assert stock(f"[{how}, outcome(r)][1]") == REVOKED
 

@@ -1,7 +1,6 @@
 """Turns the bytes of any message into one store operation. It never raises: a refusal is an operation too."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,30 +18,29 @@ MAX_ENVELOPE_BYTES = 2 * MAX_REQUEST_BYTES
 
 
 class Incoming:
-    """One raw message. `headers` are those of a Celery task that came through a broker."""
+    """One raw message: JSON, or a Celery task in kombu's Redis envelope."""
 
-    def __init__(self, raw: bytes, headers: Mapping[str, Any] | None = None) -> None:
-        self._raw, self._body, self._headers = raw, raw, headers
+    def __init__(self, raw: bytes) -> None:
+        self._body = raw
         self.data: Any = None
         self.task_id: str | None = None
 
     def read(self) -> Any:
         """The request or command as JSON data, or `Refused`."""
-        if self._headers is None:
-            is_wrapped = b'"body"' in self._raw[:16]
-            self.data = read_json(self._raw, MAX_ENVELOPE_BYTES if is_wrapped else MAX_REQUEST_BYTES)
-            if not celery_messages.is_envelope(self.data):
-                return self.data
-            envelope, self.data = self.data, None
-            self._headers, self._body = celery_messages.open_envelope(envelope)
-        self.task_id = celery_messages.task_id_of(self._headers)
-        self.data, objection = celery_messages.read_task(self._headers, self._body)
+        is_wrapped = b'"body"' in self._body[:16]
+        data = read_json(self._body, MAX_ENVELOPE_BYTES if is_wrapped else MAX_REQUEST_BYTES)
+        if not celery_messages.is_envelope(data):
+            self.data = data
+            return data
+        headers, self._body = celery_messages.open_envelope(data)
+        self.task_id = celery_messages.task_id_of(headers)
+        self.data, objection = celery_messages.read_task(headers, self._body)
         if objection:
             raise Refused(objection)
         return self.data
 
     def delivery(self) -> Op:
-        """The fields of a `take` or `deliver` operation."""
+        """The fields of a `take` operation, or of one of a broker's deliveries."""
         try:
             message = ops.for_message(validate(self.read()))
         except Refused as error:

@@ -33,7 +33,9 @@ def configure_logs(level: str) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(foreign_pre_chain=annotate, processors=[strip, render])
     )
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.basicConfig(
+        handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True
+    )
 
 
 def _json_line(logger: object, method: str, event: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ log = structlog.get_logger("runlane")
 
 def broker_settings(address: Address) -> dict[str, str]:
     """Plain names, since `celery inspect conf` sends these as JSON to anyone who asks."""
-    TRANSPORT_ALIASES["runlane"] = lambda: _transport_class(address)
+    TRANSPORT_ALIASES["runlane"] = lambda: _transport_class(address)  # type: ignore[assignment]
     url = f"redis://{quote(address.label, safe='')}"  # only ever shown, never dialled
     return {"broker_transport": "runlane", "broker_read_url": url, "broker_write_url": url}
 
@@ -36,8 +36,8 @@ def _transport_class(address: Address) -> type[Any]:
         def _receive_one(self, subscriber: Any) -> Any:
             """Anyone may publish on the control channel, and stock kombu dies on a malformed message."""
             try:
-                return super()._receive_one(subscriber)
-            except (*self.connection_errors, redis.RedisError):
+                return super()._receive_one(subscriber)  # type: ignore[misc]
+            except (*self.connection_errors, redis.RedisError):  # type: ignore[attr-defined]
                 raise
             except Exception as error:
                 log.warning("ignored a malformed Celery control message", error=type(error).__name__)

@@ -53,8 +53,8 @@ class Worker:
 
     async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
         scope_tasks(asyncio.get_running_loop())
-        await check_server(self.address)
         self.registry.check()
+        await check_server(self.address)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.batcher.close)
             stack.push_async_callback(self.runner.shared.blobs.close)

@@ -39,7 +39,7 @@ def offspring(assignment: Assignment) -> Op:
         new["spec"]["task"] = assignment.task
     if assignment.call_id is not None and assignment.conversation_id is not None:
         new["spec"]["announced"] = True
-        new["note"] = job_note(new["id"], "ended without a result.").stored()
+        new["note"] = job_note(new["id"], "was cancelled, or ended without a result.").stored()
     return new
 
 

@@ -98,3 +98,5 @@ local function set_timer(name, at)
 end
 
 local function refusal(code, message) return {refused = code, message = message} end
+
+local function fault(raised) return {error = type(raised) == 'table' and raised.err or tostring(raised)} end

@@ -55,18 +55,3 @@ end
 local function erase_tasks(id)
   for _, task_id in ipairs(call('SMEMBERS', key('tasks', id))) do call('DEL', key('task', task_id), result_key(task_id)) end
 end
-
--- A broker's batch is one operation, so that a full Redis takes none of it and its order is kept.
-function writes.deliver_all(op)
-  if after.full then return refusal('redis_full', after.full) end
-  local refused = {}
-  for _, each in ipairs(op.deliveries) do
-    local ok, result = pcall(writes.deliver, each)
-    if not ok then
-      result = refusal('invalid_request', 'the store could not take this message')
-      keep_dead_letter(each.raw, result.refused, result.message, {})
-    end
-    refused[#refused + 1] = result and result.refused
-  end
-  return {codes = refused}
-end

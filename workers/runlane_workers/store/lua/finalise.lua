@@ -28,22 +28,33 @@ local function leave_state(run)
   call('ZREM', TIMERS, 'wake ' .. id, 'join ' .. run.stamp .. ' ' .. id, 'expire ' .. id, 'unknown ' .. id)
 end
 
+-- What a run has drafted for the history: its own messages, and the notes that jobs left with it.
 local function drafted(run, opening)
-  local draft, ranks, messages = get_fields(key('draft', run.id)), {}, {opening or nil}
+  local draft, ranks, messages, notes = get_fields(key('draft', run.id)), {}, {opening or nil}, {}
   for rank in pairs(draft) do ranks[#ranks + 1] = rank end
   table.sort(ranks)
-  for _, rank in ipairs(ranks) do messages[#messages + 1] = draft[rank] end
-  return messages
+  for _, rank in ipairs(ranks) do table.insert(string.sub(rank, 1, 1) == '~' and notes or messages, draft[rank]) end
+  return messages, notes
+end
+
+-- A background tool's outcome must not reach the history before the turn that started it.
+local function leave_note(job)
+  local note, turn = call('HGET', key('draft', job.id), 'note'), live(job.parent)
+  turn = turn and turn.root and live(turn.root) or turn
+  if turn and turn.turn then return call('HSET', key('draft', turn.id), '~' .. next_stamp(), note) end
+  apply(job.conversation, {}, {note})
 end
 
 -- A turn that had reached the head of its lane leaves a history however it ends.
 local function leave_conversation(run, outcome, opening)
   local lane = key('lane', run.conversation)
   local at_head = run.turn and call('LINDEX', lane, 0) == run.id
-  local happened = (at_head or run.announced) and outcome.code ~= 'invalid_request' and outcome.code ~= 'unknown_agent'
-  if happened or outcome.changes then
-    apply(run.conversation, outcome.changes or {}, happened and drafted(run, opening) or {})
-  end
+  local messages, notes = {}, {}
+  if at_head then messages, notes = drafted(run, opening) end
+  if outcome.code == 'invalid_request' or outcome.code == 'unknown_agent' then messages = {} end
+  if #messages > 0 or outcome.changes then apply(run.conversation, outcome.changes or {}, messages) end
+  call_in_slices('RPUSH', key('history', run.conversation), notes)
+  if run.announced then leave_note(run) end
   if run.turn then call('LREM', lane, 1, run.id) end
   local next_id = at_head and call('LINDEX', lane, 0)
   if next_id then enqueue(load(next_id)) end

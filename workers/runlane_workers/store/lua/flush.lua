@@ -13,7 +13,7 @@ local function perform(operations, handlers)
   local results = {}
   for i, op in ipairs(cjson.decode(operations)) do
     local ok, result = pcall(handlers[op.op], op)
-    if not ok then result = {error = type(result) == 'table' and result.err or tostring(result)} end
+    if not ok then result = fault(result) end
     results[i] = result and cjson.encode(result) or 'null'
   end
   return '[' .. table.concat(results, ',') .. ']'
