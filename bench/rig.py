@@ -1,7 +1,6 @@
 """What every benchmark stands on: a private Redis, the scripted model, the subscriber and workers."""
 
 import asyncio
-import shutil
 import sys
 import tempfile
 import time
@@ -13,8 +12,9 @@ from redis.asyncio import Redis
 
 from bench.errors import BenchError
 from bench.model.board import create_board
-from bench.processes import BENCH_CORE, WORKER_CORE, Process, free_port, is_listening
+from bench.processes import BENCH_CORE, WORKER_CORE, Process
 from bench.subscriber import Subscriber
+from runlane.local_redis import free_port, is_listening, redis_program
 
 POLL_SECONDS = 0.005
 STALL_SECONDS = 30
@@ -92,19 +92,11 @@ class Rig:
         return BenchError("\n".join([message, *(worker.log_tail() for worker in self.workers)]).strip())
 
     async def _start_redis(self, aof: bool) -> None:
-        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        program = redis_program()
         if program is None:
             raise BenchError("the benchmark needs redis-server or valkey-server on PATH")
-        command = [
-            program,
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            str(self._redis_port),
-            "--dir",
-            str(self._folder),
-        ]
-        command += ["--save", "", "--appendonly", "yes" if aof else "no"]
+        command = [program, "--bind", "127.0.0.1", "--port", str(self._redis_port)]
+        command += ["--dir", str(self._folder), "--save", "", "--appendonly", "yes" if aof else "no"]
         self.redis_server = self.start("redis", command)
         self._stack.push_async_callback(self.redis.aclose)
         await self.until(lambda: is_listening(self._redis_port), "Redis")

@@ -3,8 +3,9 @@
 Names load on first use, so a service that only enqueues never imports a model SDK or Celery.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from runlane.lazy import loader
 
 if TYPE_CHECKING:
     from runlane.client.asynchronous import AsyncClient as AsyncClient
@@ -51,10 +52,5 @@ else:
         "runlane_schemas.messages": "Message",
         "runlane_schemas.runs": "Budget",
     }
-    _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'runlane' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+    __all__ = sorted(name for names in _MODULES.values() for name in names.split())
+    __getattr__ = loader(__name__, _MODULES)

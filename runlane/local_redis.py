@@ -26,6 +26,11 @@ def free_port() -> int:
             return port
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def redis_program() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
@@ -66,9 +71,8 @@ class LocalRedis:
         self._watchdog = _kill_when_we_die(self.process.pid)
         give_up_at = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < give_up_at:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
+            if is_listening(self.port):
+                return
             time.sleep(0.01)
         self.kill()
         raise UsageError(f"{self.kind} did not start: {log.read_text()[-500:]}")

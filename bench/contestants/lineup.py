@@ -11,7 +11,7 @@ import sys
 
 from bench.contestants.base import Contestant, Request, program
 from bench.contestants.workload import HISTORY
-from bench.processes import free_port, is_listening
+from runlane.local_redis import free_port, is_listening
 
 
 class Runlane(Contestant):
