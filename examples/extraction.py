@@ -1,6 +1,7 @@
 """Typed extraction over a batch, with a check that sends wrong sums back to the model.
 
 Serve it with `runlane worker examples.extraction`, then send the batch with `python -m examples.extraction`.
+Run both from the repository's root, with one RUNLANE_REDIS_URL. The worker needs RUNLANE_MODEL and its key.
 """
 
 from datetime import date
@@ -45,6 +46,7 @@ extract = Agent(
 def main() -> None:
     # Sent again under the same name, a batch adds only what is missing, so the script can be restarted.
     batch = Client().send_many(extract, DOCUMENTS, group="invoices")
+    batch.retry_failed()
     for invoice in batch.results():
         print(invoice.number, invoice.due or "-", invoice.total)
 

@@ -1,6 +1,7 @@
 """A research fan-out: one child run for each question, on any worker, under one budget.
 
 Serve it with `runlane worker examples.research`, then ask with `python -m examples.research [TOPIC]`.
+Run both from the repository's root, with one RUNLANE_REDIS_URL. The worker needs RUNLANE_MODEL and its key.
 """
 
 import asyncio

@@ -1,6 +1,7 @@
 """A support chat in which a refund waits for a person's approval.
 
 Serve it with `runlane worker examples.support_chat`, then chat with `python -m examples.support_chat`.
+Run both from the repository's root, with one RUNLANE_REDIS_URL. The worker needs RUNLANE_MODEL and its key.
 """
 
 import sys
