@@ -278,6 +278,12 @@ def test_a_preset_is_a_new_key_with_no_deploy(client):
     assert "gold" not in [each.key for each in client.agents()]
 
 
+def test_a_presets_values_are_checked_for_each_run(client):
+    client.save_preset("unsound", "writer", settings={"seed": "many"})
+    error = failure(client.send("unsound", ""))
+    assert (error.code, error.message.partition(":")[0]) == ("invalid_request", "settings.seed")
+
+
 def test_a_bad_preset_is_refused(client):
     with pytest.raises(Refused, match="did you mean 'writer'"):
         client.save_preset("bad", "writter")

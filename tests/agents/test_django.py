@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.deployment import Deployment
 from tests.support.models import calls
+from tests.support.probes import until
 
 
 @pytest.fixture(scope="module")
@@ -33,4 +34,4 @@ def test_a_plain_tool_may_return_a_lazy_query(ask):
 
 def test_an_async_tools_connection_is_closed(ask):
     assert ask("count") == "3"
-    assert ask("still_open") == "0"
+    until(lambda: ask("still_open") == "0")  # the tool's result does not wait for the closing
