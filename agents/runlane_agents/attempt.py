@@ -15,12 +15,11 @@ from runlane_agents import threads, values
 from runlane_agents.budget import Spending
 from runlane_agents.context import Context
 from runlane_agents.hooks import notify
-from runlane_agents.host import Completed, Failed, Host, Outcome, Run
+from runlane_agents.host import Completed, Failed, Host, Outcome, Run, Suspended
 from runlane_agents.jobs import run_job
 from runlane_agents.journal import Journal
 from runlane_agents.model_step import ModelTurn
 from runlane_agents.offspring import memory_job
-from runlane_agents.parking import Wait
 from runlane_agents.recall import changes_of
 from runlane_agents.registry import Registry
 from runlane_agents.scopes import Scope, current_scope
@@ -41,7 +40,7 @@ class Attempt:
     ):
         self.registry, self.served_as, self.run, self.host = registry, served_as, run, host
         self.loop = asyncio.get_running_loop()
-        self.journal = Journal(run.records, host, self.end)
+        self.journal = Journal(run, host, self.end)
         self.call_ids: set[str] = set()
         self.tool_history: list[ToolUse] = []
         self.last_turn: ModelTurn | None = None
@@ -74,16 +73,20 @@ class Attempt:
     def on_loop(self) -> bool:
         return threading.get_ident() == self._thread
 
-    def effect(self, name: str, value: Callable[[str], str], once: Callable[[], None] | None = None) -> None:
-        """Record an effect, from the loop or from a thread. `value` gives its JSON, given its place."""
-        place = current_scope.get().next(name)
-        value_json = value(place)
+    def once(self, send: Callable[[], None]) -> None:
+        """Send an event unless an earlier attempt did, from the loop or from a thread."""
+        place = current_scope.get().next("emit")
 
-        def record() -> None:
-            if self.journal.effect(place, name, value_json) and once:
-                once()
+        def mark() -> None:
+            if self.journal.mark(place):
+                send()
 
-        record() if self.on_loop() else self.loop.call_soon_threadsafe(record)
+        if not self.on_loop():
+            self.loop.call_soon_threadsafe(mark)
+        elif not self.journal.closed:
+            mark()
+        elif (task := asyncio.current_task()) and not task.cancelling():
+            task.cancel()  # it reports on a run that has gone, and nobody is left to stop it
 
     async def _main(self) -> None:
         structlog.contextvars.bind_contextvars(run_id=self.run.id)
@@ -94,10 +97,11 @@ class Attempt:
                 self.end(await self._complete())
         except BaseException as error:
             if self.journal.closed or isinstance(error, GeneratorExit):
-                return
+                return None
             if self.journal.back_off("process", tries, error):
                 self.journal.parking.working(+1)
-                await self.journal.suspend(Wait("retry", until=tries.wake_at))
+                await self.journal.sit_out(tries)  # which lets steps that are still at work settle
+                return self.end(Suspended("retry", [], tries.wake_at))
             if not isinstance(error, RunlaneError):
                 log.error("the agent raised an exception", exc_info=error)
             await notify(self.hooks, "run_failed", self.ctx, ErrorInfo.of(error))
@@ -161,9 +165,9 @@ class Attempt:
         return "".join(pieces)
 
     def _completed(self, output_json: bytes) -> Completed:
-        effects = self.journal.effects()
+        effects = self.journal.root.effects
         changes = changes_of(effects)
-        jobs = [Assignment.model_validate_json(each.value) for each in effects if each.name == "defer"]
+        jobs = [Assignment.model_validate_json(job) for name, job in effects if name == "defer"]
         turn = self.last_turn
         if self.run.assignment.is_turn:
             if (output := from_json(output_json)) not in (None, ""):

@@ -1,6 +1,7 @@
 """`Context`: everything that an agent or a tool can know and do during a run."""
 
 import asyncio
+import concurrent.futures
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
@@ -88,9 +89,8 @@ class Context(Generic[Deps]):
     @property
     def idempotency_key(self) -> str:
         """Names the current step, alike on every try, attempt and `retry()`. Give it to payment APIs."""
-        return digest(
-            f"{self._attempt.run.assignment.origin or self.run_id} {current_scope.get().level.place}"
-        )
+        origin = self._attempt.run.assignment.origin or self.run_id
+        return digest(f"{origin} {self.user_id} {current_scope.get().level.place}")
 
     @overload
     async def step(
@@ -117,8 +117,13 @@ class Context(Generic[Deps]):
             raise UsageError("pass ctx.step the function and its arguments, as in ctx.step(fetch, url)")
         name = getattr(fn, "__name__", type(fn).__name__)
         adapter, arguments = _result_adapter(fn), fingerprint([args, kwargs])
-        step = Step("step", name, lambda *_: threads.call(fn, *args, **kwargs), adapter, arguments, retries)
-        return await self._attempt.journal.step(step, key=key)
+        journal = self._attempt.journal
+
+        async def body(*_: object) -> Any:
+            with journal.parking.pinned():
+                return await threads.call(fn, *args, **kwargs)
+
+        return await journal.step(Step("step", name, body, adapter, arguments, retries), key=key)
 
     @overload
     async def run(
@@ -141,22 +146,24 @@ class Context(Generic[Deps]):
 
     def defer(self, target: Callable[..., Any] | AnyAgent | str, /, *args: Any, **kwargs: Any) -> None:
         """Run a function or an agent as a separate job, if and when this run completes."""
-        attempt = self._attempt
-        attempt.effect("defer", lambda place: deferred_job(attempt, place, target, args, kwargs).stored())
+        scope = current_scope.get()
+        job = deferred_job(self._attempt, scope.next("defer"), target, args, kwargs)
+        scope.level.keep(("defer", job.stored()))
 
     def emit(self, data: Any) -> None:
         """Send a `progress` event. A replay does not send it again."""
         to_json(data)  # fails here, in the caller, if it is not data
-        self._attempt.effect(
-            "emit", lambda place: "null", lambda: self._attempt.host.emit("progress", data=data)
-        )
+        self._attempt.once(lambda: self._attempt.host.emit("progress", data=data))
 
     def block_on(self, work: Coroutine[Any, Any, T]) -> T:
         """From a plain `def`, wait for one of the async methods: `ctx.block_on(ctx.llm.chat(...))`."""
         if self._attempt.on_loop():
             work.close()
             raise UsageError("ctx.block_on is for plain functions; in an async one, use await")
-        return asyncio.run_coroutine_threadsafe(work, self._attempt.loop).result()
+        try:
+            return asyncio.run_coroutine_threadsafe(work, self._attempt.loop).result()
+        except concurrent.futures.CancelledError:  # an `Exception`, which the caller might take for a fault
+            raise asyncio.CancelledError from None
 
 
 def _result_adapter(fn: Callable[..., Any]) -> TypeAdapter[Any]:

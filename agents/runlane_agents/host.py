@@ -17,6 +17,8 @@ class Run:
 
     id: str
     assignment: Assignment
+    seed: str
+    """What its offspring's ids derive from. Unlike its id, no later run can have it again."""
     attempt: int = 1
     preset: Preset | None = None
     records: dict[str, Record] = field(default_factory=dict)
@@ -73,6 +75,9 @@ class Host(Protocol):
 
     async def saved(self) -> None:
         """Return once every write so far is durable."""
+
+    def rest(self, waiting: Suspended | None) -> None:
+        """The run only waits, but stays in memory and wants its signals delivered. None ends that."""
 
     async def start(self, assignment: Assignment) -> None:
         """Start a child or job, unless it exists. A child's final event is the signal named by its id."""

@@ -10,8 +10,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 import structlog
 from pydantic import TypeAdapter, ValidationError
 
-from runlane_agents.host import Failed, Host, Outcome
-from runlane_agents.parking import Parking, Wait
+from runlane_agents.host import Failed, Host, Outcome, Run
+from runlane_agents.parking import LINGER_SECONDS_PER_STEP, Parking
 from runlane_agents.recording import is_recorded, rebuild_error, record_error
 from runlane_agents.scopes import NO_USAGE, Level, Scope, current_scope
 from runlane_schemas.errors import ErrorInfo, TransientError, explain
@@ -21,7 +21,7 @@ from runlane_schemas.runs import Record
 T = TypeVar("T")
 log = structlog.get_logger("runlane")
 
-EFFECT = "effect"
+MARK = "mark"
 FIRST_BACKOFF_SECONDS = 1
 MAX_BACKOFF_SECONDS = 60
 
@@ -45,20 +45,22 @@ class Step(Generic[T]):
 class Journal:
     """One attempt's view of the run's records."""
 
-    def __init__(self, records: dict[str, Record], host: Host, end: Callable[[Outcome], None]) -> None:
-        self.records = records
+    def __init__(self, run: Run, host: Host, end: Callable[[Outcome], None]) -> None:
+        self.records = records = run.records
         self.transient_retries = 0
         self.closed = False
-        self.parking = Parking(end)
         self._host, self._end = host, end
         self._began = host.now()
-        self._order = max((record.order for record in records.values()), default=0)
+        self._order = 0
+        self._may_linger = run.assignment.timeout is None  # lingering would count against it
         self._tasks: dict[str, asyncio.Task[Any] | None] = {}
         self._settled: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
         for place, record in sorted(records.items(), key=lambda item: item[1].order):
-            if record.state != "open" and record.kind != EFFECT and not record.abandoned:
+            self._order = record.order
+            if record.state != "open" and record.kind != MARK and not record.abandoned:
                 self._settled[record.within].append((place, record))
-        self.root = Level("", self._settled.get("", ()))
+        self.root = Level("", self._settled.get("", ()), None)
+        self.parking = Parking(run.signals, self.root, end, host.rest)
 
     async def step(self, step: Step[T], *, key: str | None = None, series: str = "") -> T:
         """Return the step's result once it is durable. A crash before that runs the step again."""
@@ -84,21 +86,19 @@ class Journal:
             self._abandon(place, record)
             raise
         finally:
-            self._leave(place, level)
+            self._leave(place, record, level)
         if record.usage:
-            level.usage += record.usage
+            level.usage = record.usage if level.usage is NO_USAGE else level.usage + record.usage
+        if record.effects:
+            level.keep(*record.effects)
         return self._result(place, record, step)
 
-    def effect(self, place: str, name: str, value_json: str) -> bool:
-        """Record something that takes no waiting. False if an earlier attempt already did."""
-        if self.closed or ((earlier := self.records.get(place)) and earlier.name == name):
+    def mark(self, place: str) -> bool:
+        """Record that the event of this place has been sent. False if it already was."""
+        if self.closed or place in self.records:
             return False
-        self._settle(place, Record(kind=EFFECT, name=name, state="done", value=value_json))
+        self._settle(place, Record(kind=MARK, state="done"))
         return True
-
-    def effects(self) -> list[Record]:
-        found = [record for record in self.records.values() if record.kind == EFFECT]
-        return sorted(found, key=lambda record: record.order)
 
     def save(self, place: str, record: Record) -> None:
         if not self.closed:
@@ -133,10 +133,10 @@ class Journal:
         log.warning("trying again", step=record.name, tries=record.tries, error=type(error).__name__)
         return True
 
-    async def suspend(self, wait: Wait) -> NoReturn:
-        """Park the calling step until the attempt ends. The next attempt enters the step anew."""
-        while True:
-            await self.parking.park(wait)
+    async def sit_out(self, record: Record) -> None:
+        """Wait for the back-off that has been booked, if any is left."""
+        if (seconds := record.wake_at - self._host.now()) > 0:
+            await self.parking.until_time(record.wake_at, seconds)
 
     def usage(self) -> Usage:
         spent = [r.usage for r in self.records.values() if r.usage and r.kind in ("model", "child")]
@@ -145,6 +145,7 @@ class Journal:
     def close(self) -> None:
         """End the attempt. Only tasks inside a step are cancelled: others may be a shared library's."""
         self.closed = True
+        self.parking.stir()
         for task in self._tasks.values():
             if task and task is not asyncio.current_task():
                 task.cancel()
@@ -157,7 +158,7 @@ class Journal:
             same = (record.kind, record.name) == (step.kind, step.name)
             now = "has other arguments" if same else f"is {step.kind} {step.name!r}"
             self._mismatch(f"step {place} was {record.kind} {record.name!r} and now {now}")
-        if record:  # what followed it in the retried run rested on its result
+        if record and record.kind != "dropped":  # what followed it in the retried run rested on it
             for later in [p for p, r in self.records.items() if r.inherited and r.order >= record.order]:
                 self.save(later, Record(kind="dropped", inherited=True))
         began = self._host.now()
@@ -181,16 +182,18 @@ class Journal:
         if not level.enclosed or level.in_flight > 1:  # the first stands in for the step around it
             self.parking.working(+1)
 
-    def _leave(self, place: str, level: Level) -> None:
+    def _leave(self, place: str, record: Record, level: Level) -> None:
         del self._tasks[place]
+        if self._may_linger:  # a replay waits out an abandoned step again
+            self.parking.linger_seconds += record.seconds if record.abandoned else LINGER_SECONDS_PER_STEP
         level.in_flight -= 1
         if not level.enclosed or level.in_flight:
             self.parking.working(-1)
 
     async def _perform(self, place: str, record: Record, step: Step[T]) -> None:
         while True:
-            if record.tries and (seconds := record.wake_at - self._host.now()) > 0:
-                await self.parking.park(Wait("retry", until=record.wake_at), seconds)
+            if record.tries:
+                await self.sit_out(record)
             try:
                 value = await self._try(place, record, step)
                 record.value = step.adapter.dump_json(value, by_alias=True, warnings=False).decode()
@@ -213,7 +216,7 @@ class Journal:
             return None
 
     async def _try(self, place: str, record: Record, step: Step[T]) -> T:
-        inner = Level(place, self._settled.get(place, ()))
+        inner = Level(place, self._settled.get(place, ()), current_scope.get().level)
         outer = current_scope.set(Scope(f"{place}.", inner))
         try:
             with self._host.span(record):
@@ -223,6 +226,8 @@ class Journal:
             inner.enclosed = False
             if inner.in_flight:
                 self.parking.working(+1)
+            if inner.effects or record.effects:
+                record.effects = tuple(inner.effects)
             if inner.usage is not NO_USAGE:
                 record.usage = inner.usage
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from runlane_schemas.messages import Message, Summary
 
 BYTES_PER_TOKEN = 4
+MESSAGES = TypeAdapter(list[Message])
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +25,7 @@ class Page:
         return self.start + len(self.stored)
 
     def messages(self) -> list[Message]:
-        return [Message.model_validate_json(each) for each in self.stored]
+        return MESSAGES.validate_json(f"[{','.join(self.stored)}]")
 
     def last(self, max_bytes: int) -> "Page":
         kept = _count_within(reversed(self.stored), max_bytes)

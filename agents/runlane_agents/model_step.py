@@ -22,7 +22,6 @@ from runlane_agents.models.base import (
     RateLimited,
     Thought,
 )
-from runlane_agents.parking import Wait
 from runlane_schemas.errors import ErrorInfo, RunlaneError, TransientError
 from runlane_schemas.ids import new_id
 from runlane_schemas.messages import Message, ToolCall, Usage
@@ -94,7 +93,8 @@ class ModelStep:
             name = await host.permit(names, tokens, ticket)
             if name is None:
                 journal.save(place, record)
-                await journal.suspend(Wait("rate_limit", ticket))
+                await journal.parking.until_signal("rate_limit", ticket)
+                continue
             try:
                 turn = await self._call(name, place, record)
             except RateLimited as error:

@@ -9,7 +9,6 @@ from pydantic_core import PydanticSerializationError, to_json
 from runlane_agents.agent import AnyAgent, is_agent
 from runlane_agents.io_types import io_types
 from runlane_agents.journal import Step
-from runlane_agents.parking import Wait
 from runlane_agents.recording import fingerprint
 from runlane_agents.shapes import ANY, adapter_for
 from runlane_agents.tools import Tool
@@ -43,17 +42,13 @@ async def run_child(
     adapter: TypeAdapter[Any] = ANY if isinstance(agent, str) else adapter_for(io_types(agent)[1])
 
     async def outcome(place: str, record: Record) -> Any:
-        child_id = derived_id(attempt.run.id, place)
-        if child_id not in attempt.run.signals:
-            if not record.announced:
-                budget = await attempt.spending.for_child()
-                await attempt.host.start(
-                    _assign(attempt, place, "child", agent=name, budget=budget, **fields)
-                )
-                record.announced = True
-                attempt.journal.save(place, record)
-            await attempt.journal.suspend(Wait("children", child_id))
-        final = EVENTS.validate_json(attempt.run.signals[child_id])
+        child_id = derived_id(attempt.run.seed, place)
+        if not record.announced:
+            budget = await attempt.spending.for_child()
+            await attempt.host.start(_assign(attempt, place, "child", agent=name, budget=budget, **fields))
+            record.announced = True
+            attempt.journal.save(place, record)
+        final = EVENTS.validate_json(await attempt.journal.parking.until_signal("children", child_id))
         record.usage = getattr(final, "usage", None)
         if final.type == "completed":
             return adapter.validate_json(to_json(final.output))
@@ -86,7 +81,7 @@ def deferred_job(attempt: "Attempt", place: str, target: Any, args: Any, kwargs:
 def memory_job(attempt: "Attempt") -> Assignment:
     asked = attempt.run.assignment
     return Assignment(
-        id=derived_id(attempt.run.id, MEMORY_TASK),
+        id=derived_id(attempt.run.seed, MEMORY_TASK),
         kind="job",
         agent=attempt.agent.key,
         task=MEMORY_TASK,
@@ -127,7 +122,8 @@ def _own_job(attempt: "Attempt", place: str, task: str, **fields: Any) -> Assign
 def _assign(attempt: "Attempt", place: str, kind: str, **fields: Any) -> Assignment:
     parent = attempt.run.assignment
     fields |= {
-        "id": derived_id(attempt.run.id, place),
+        "id": derived_id(attempt.run.seed, place),
+        "origin": derived_id(parent.origin or attempt.run.id, place),
         "kind": kind,
         "priority": "low" if kind == "job" else parent.priority,
         "user_id": parent.user_id,

@@ -1,11 +1,17 @@
-"""Knows when a run has nothing left to do but wait, so that it can give up its slot."""
+"""Knows when a run has nothing left to do but wait, and whether it can then give up its slot."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from runlane_agents.host import Suspended
-from runlane_agents.scopes import SETTLING_TICKS
+from runlane_agents.scopes import SETTLING_TICKS, Level
+
+# A resume replays every step. Lingering in proportion first keeps a long run's cost linear.
+LINGER_SECONDS_PER_STEP = 0.02
+MIN_LINGER_SECONDS, MAX_LINGER_SECONDS = 0.5, 60
+RECONSIDER_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,40 +22,108 @@ class Wait:
 
 
 class Parking:
-    """Counts steps at work. With none at work and some parked, the run is suspended."""
+    """Counts steps at work. With none at work and some parked, the run is suspended.
 
-    __slots__ = ("_changes", "_parked", "_suspend", "_working")
+    It rests in memory instead while a resume would repeat a user's function, or restart their timeout.
+    """
 
-    def __init__(self, suspend: Callable[[Suspended], None]) -> None:
-        self._suspend = suspend
-        self._working = 0
-        self._changes = 0
+    def __init__(
+        self,
+        signals: dict[str, str],
+        root: Level,
+        suspend: Callable[[Suspended], None],
+        rest: Callable[[Suspended | None], None],
+    ) -> None:
+        self.linger_seconds = 0.0
+        self._signals, self._root, self._suspend, self._rest = signals, root, suspend, rest
+        self._working = self._changes = self._pins = 0
         self._parked: dict[asyncio.Future[None], Wait] = {}
+        self._by_signal: dict[str | None, asyncio.Future[None]] = {}
+        self._resting: asyncio.TimerHandle | None = None
 
     def working(self, change: int) -> None:
         self._working += change
-        self._changes += 1
+        self.stir()
         if self._parked and not self._working:
-            self._suspend_if_still(self._changes, 2 * SETTLING_TICKS)
+            self._settle(self._changes, 2 * SETTLING_TICKS)
 
-    async def park(self, wait: Wait, resume_in_seconds: float | None = None) -> None:
-        """Called by a step at work. Returns only if siblings keep the run going for that long."""
-        parked = asyncio.get_running_loop().create_future()
+    def stir(self) -> None:
+        self._changes += 1
+        if self._resting:
+            self._resting.cancel()
+            self._resting = None
+            self._rest(None)
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """Keeps the run from being suspended, which would make the code inside run again."""
+        self._pins += 1
+        try:
+            yield
+        finally:
+            self._pins -= 1
+
+    async def until_signal(self, reason: str, signal: str) -> str:
+        """Called by a step at work. If the run is suspended meanwhile, the next attempt enters it anew."""
+        if signal not in self._signals:
+            self._by_signal[signal] = arrived = asyncio.get_running_loop().create_future()
+            await self._park(arrived, Wait(reason, signal))
+        return self._signals[signal]
+
+    async def until_time(self, wake_at: float, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.create_future()
+        alarm = loop.call_later(seconds, self._unpark, due)
+        try:
+            await self._park(due, Wait("retry", until=wake_at))
+        finally:
+            alarm.cancel()
+
+    def deliver(self, signal: str, value: str) -> None:
+        self._signals[signal] = value
+        if parked := self._by_signal.get(signal):
+            self._unpark(parked)
+
+    def skip_to(self, time: float) -> None:
+        for parked, wait in self._parked.items():
+            if wait.until and wait.until <= time:
+                self._unpark(parked)
+
+    def _unpark(self, parked: asyncio.Future[None]) -> None:
+        if not parked.done():
+            self.stir()
+            parked.set_result(None)
+
+    async def _park(self, parked: asyncio.Future[None], wait: Wait) -> None:
         self._parked[parked] = wait
         self.working(-1)
         try:
-            await asyncio.wait([parked], timeout=resume_in_seconds)
+            await parked
         finally:
             del self._parked[parked]
+            self._by_signal.pop(wait.signal, None)
             self.working(+1)
 
-    def _suspend_if_still(self, changes: int, ticks: int) -> None:
+    def _settle(self, changes: int, ticks: int) -> None:
         if changes != self._changes:
             return
+        loop = asyncio.get_running_loop()
         if ticks:  # other tasks may be on their way to a step
-            asyncio.get_running_loop().call_soon(self._suspend_if_still, changes, ticks - 1)
+            loop.call_soon(self._settle, changes, ticks - 1)
             return
         waits = list(self._parked.values())
         signals = [wait.signal for wait in waits if wait.signal]
         wake_at = min((wait.until for wait in waits if wait.until), default=None)
-        self._suspend(Suspended(waits[0].reason, signals, wake_at))
+        ends_soon = (
+            waits[0].reason in ("children", "rate_limit") and self.linger_seconds >= MIN_LINGER_SECONDS
+        )
+        linger_until = loop.time() + min(self.linger_seconds, MAX_LINGER_SECONDS) if ends_soon else 0
+        self._suspend_or_rest(Suspended(waits[0].reason, signals, wake_at), linger_until)
+
+    def _suspend_or_rest(self, outcome: Suspended, linger_until: float) -> None:
+        loop = asyncio.get_running_loop()
+        if not self._pins and not self._root.has_deadline(loop.time()) and loop.time() >= linger_until:
+            return self._suspend(outcome)
+        was_resting = self._resting
+        self._resting = loop.call_later(RECONSIDER_SECONDS, self._suspend_or_rest, outcome, linger_until)
+        return None if was_resting else self._rest(outcome)

@@ -3,25 +3,23 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from runlane_agents.journal import Step
-from runlane_agents.memory import Changes, Memory, Page, read_all
+from runlane_agents.memory import MESSAGES, Changes, Memory, Page, read_all
 from runlane_agents.recording import fingerprint
+from runlane_agents.scopes import current_scope
 from runlane_agents.shapes import ANY
 from runlane_agents.tools import Tool
 from runlane_schemas.errors import ToolError, UsageError
 from runlane_schemas.messages import Message, Summary, as_text
-from runlane_schemas.runs import Record
+from runlane_schemas.runs import Effect, Record
 
 if TYPE_CHECKING:
     from runlane_agents.attempt import Attempt
     from runlane_agents.context import Context
 
 PAGE_CHARS = 20_000
-_MESSAGES = TypeAdapter(list[Message])
-_PAGE = TypeAdapter(Page)
 
 
 class RunMemory:
@@ -38,21 +36,20 @@ class RunMemory:
         """The whole stored history."""
         memory = self._memory()
         return await self._attempt.journal.step(
-            Step("read", "messages", lambda *_: read_all(memory), _MESSAGES)
+            Step("read", "messages", lambda *_: read_all(memory), MESSAGES)
         )
 
     async def read(self, start: int, max_bytes: int) -> Page:
-        memory = self._memory()
-        return await self._attempt.journal.step(
-            Step("read", "page", lambda *_: memory.read(start, max_bytes), _PAGE)
-        )
+        """Messages from `start` on that came before this run. They stay as they are, so need no record."""
+        page = await self._memory().read(start, max_bytes)
+        return Page(page.start, page.stored[: max(0, self.length - page.start)])
 
     async def get(self, key: str, default: Any = None) -> Any:
         """A value of the conversation's state, or what this run has set it to."""
         memory = self._memory()
 
         async def read(place: str, record: Record) -> Any:
-            own = changes_of(self._attempt.journal.effects()).state
+            own = changes_of(current_scope.get().level.effects_so_far()).state
             return from_json(own[key]) if key in own else (await memory.state()).get(key)
 
         value = await self._attempt.journal.step(Step("read", "state", read, ANY, fingerprint(key)))
@@ -63,7 +60,7 @@ class RunMemory:
         self._change("set", to_json([str(key), value], by_alias=True))
 
     def add(self, messages: Iterable[Message]) -> None:
-        self._change("add", _MESSAGES.dump_json(list(messages)))
+        self._change("add", MESSAGES.dump_json(list(messages)))
 
     def clear(self) -> None:
         """Drop the history before this turn, and its summary."""
@@ -75,7 +72,7 @@ class RunMemory:
 
     def _change(self, name: str, value: bytes) -> None:
         self._memory()
-        self._attempt.effect(name, lambda place: value.decode())
+        current_scope.get().level.keep((name, value.decode()))
 
     def _memory(self) -> Memory:
         if (conversation_id := self._attempt.run.assignment.conversation_id) is None:
@@ -83,19 +80,19 @@ class RunMemory:
         return self._attempt.host.memory(conversation_id)
 
 
-def changes_of(effects: Iterable[Record]) -> Changes:
+def changes_of(effects: Iterable[Effect]) -> Changes:
     changes = Changes()
-    for effect in effects:
-        match effect.name:
+    for name, as_json in effects:
+        match name:
             case "clear":
                 changes.clear, changes.messages = True, []
             case "add":
-                changes.messages += _MESSAGES.validate_json(effect.value)
+                changes.messages += MESSAGES.validate_json(as_json)
             case "set":
-                key, value = from_json(effect.value)
+                key, value = from_json(as_json)
                 changes.state[key] = to_json(value).decode()
             case "summary":
-                changes.summary = Summary.model_validate_json(effect.value)
+                changes.summary = Summary.model_validate_json(as_json)
     return changes
 
 

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 from urllib.parse import quote
 
 from runlane_schemas.errors import UsageError
 from runlane_schemas.messages import Usage
-from runlane_schemas.runs import Record
+from runlane_schemas.runs import Effect, Record
 
 # Loop iterations that a result needs to travel through `wait_for`, `wait` or `as_completed`.
 SETTLING_TICKS = 6
 MAX_PATIENCE_SECONDS = 30
 NO_USAGE = Usage()
+# The callbacks by which `timeout`, `wait_for`, `wait` and `as_completed` run out.
+_ASYNCIO_TIMEOUTS = ("_on_timeout", "_release_waiter", "_handle_timeout")
 
 
 class Level:
@@ -24,8 +26,10 @@ class Level:
     that a race has the same winner on every attempt.
     """
 
-    def __init__(self, place: str, recorded: Iterable[tuple[str, Record]] = ()) -> None:
-        self.place = place
+    def __init__(self, place: str, recorded: Iterable[tuple[str, Record]], outer: "Level | None") -> None:
+        self.place, self.outer = place, outer
+        self.effects: list[Effect] = []
+        self.deadlines: list[asyncio.TimerHandle] = []
         self.forked = False
         self.in_flight = 0
         self.enclosed = bool(place)
@@ -36,6 +40,20 @@ class Level:
         self._arrived: dict[str, asyncio.Future[None]] = {}
         self._pausing = False
         self._timer: asyncio.TimerHandle | None = None
+
+    def keep(self, *effects: Effect) -> None:
+        """A task that has outlived its step hands its effects to the step around that."""
+        if self.outer and not self.enclosed:
+            return self.outer.keep(*effects)
+        return self.effects.extend(effects)
+
+    def effects_so_far(self) -> list[Effect]:
+        return [*self.outer.effects_so_far(), *self.effects] if self.outer else self.effects
+
+    def has_deadline(self, now: float) -> bool:
+        """Whether code at this level is inside a `wait_for` or `timeout` that has yet to run out."""
+        self.deadlines = [each for each in self.deadlines if not each.cancelled() and each.when() > now]
+        return bool(self.deadlines)
 
     async def take_turn(self, place: str, record: Record, *, live: bool) -> None:
         if not self.forked:
@@ -107,8 +125,20 @@ current_scope: ContextVar[Scope] = ContextVar("runlane_scope")
 
 
 def scope_tasks(loop: asyncio.AbstractEventLoop) -> None:
-    """Give each task that a run creates on this loop a scope of its own."""
-    loop.set_task_factory(_scoped_task)  # type: ignore[arg-type]
+    """Give each task that a run creates on this loop a scope of its own, and note the run's timeouts."""
+    if loop.get_task_factory() is not _scoped_task:
+        loop.set_task_factory(_scoped_task)  # type: ignore[arg-type]
+        vars(loop).update(call_at=_noting(loop.call_at), call_later=_noting(loop.call_later))
+
+
+def _noting(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[..., asyncio.TimerHandle]:
+    def call(when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:
+        timer, scope = schedule(when, callback, *args, context=context), current_scope.get(None)
+        if scope and not scope.level.outer and getattr(callback, "__name__", "") in _ASYNCIO_TIMEOUTS:
+            scope.level.deadlines.append(timer)
+        return timer
+
+    return call
 
 
 def _scoped_task(

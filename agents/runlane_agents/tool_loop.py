@@ -12,6 +12,7 @@ from runlane_agents.models.base import (
     BaseLLMClient,
     ContextOverflow,
     FinishReason,
+    ModelError,
     ModelOptions,
     ModelRequest,
 )
@@ -58,6 +59,7 @@ class ToolLoop:
     keeps_history: bool
     max_steps: int
     usage: Usage = field(default=NO_USAGE, init=False)
+    _drafted: dict[str, ToolCall] = field(default_factory=dict, init=False)
     _shrunk: bool = field(default=False, init=False)
 
     async def run(self) -> Reply[Any]:
@@ -88,6 +90,10 @@ class ToolLoop:
                 raise
             self.window, self._shrunk = self.window.halved(), True
             return await self._ask_model()
+        except ModelError as error:
+            if error.code == "model_refused":
+                self._withhold_results()
+            raise
         self.usage = turn.usage if self.usage is NO_USAGE else self.usage + turn.usage
         return turn
 
@@ -116,9 +122,11 @@ class ToolLoop:
 
     async def _use_tools(self, turn: ModelTurn) -> list[ToolUse]:
         order = self.attempt.journal.records[turn.place].order
+        calls = enumerate(turn.message.tool_calls, 1)
+        self._drafted = {_rank(order, number): call for number, call in calls}
         steps = [
-            ToolStep(self.attempt, self.tools, call, partial(self._draft_result, _rank(order, number)))
-            for number, call in enumerate(turn.message.tool_calls, 1)
+            ToolStep(self.attempt, self.tools, call, partial(self._draft_result, rank))
+            for rank, call in self._drafted.items()
         ]
         return [await steps[0].run()] if len(steps) == 1 else await asyncio.gather(*(s.run() for s in steps))
 
@@ -133,6 +141,11 @@ class ToolLoop:
         if self.keeps_history:
             self.attempt.host.draft(rank, use.message())
 
+    def _withhold_results(self) -> None:
+        """The provider took everything before the last results, and would refuse them in every later turn."""
+        for rank, call in self._drafted.items():
+            self._draft_result(rank, ToolUse(call=call, result="The call was made. Its result is withheld."))
+
     def _send_back(self, turn: ModelTurn, complaint: Complaint) -> None:
         journal = self.attempt.journal
         journal.reset(turn.place, journal.records[turn.place])
@@ -146,8 +159,7 @@ class ToolLoop:
     def _reply_from_tool(self, turn: ModelTurn, result: Any) -> Reply[Any]:
         output, text = self.expected.from_tool(result), as_text(result)
         if self.stream and text:
-            send = partial(self.attempt.host.stream, "chunk", f"{turn.place}.answer", text)
-            self.attempt.effect("emit", lambda place: "null", send)
+            self.attempt.once(partial(self.attempt.host.stream, "chunk", f"{turn.place}.answer", text))
         return self._reply(turn, output, text=text)
 
     def _reply(

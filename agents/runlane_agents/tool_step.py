@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ from pydantic_core import from_json
 from runlane_agents.hooks import notify
 from runlane_agents.journal import Step
 from runlane_agents.offspring import start_tool_job
-from runlane_agents.parking import Wait
 from runlane_agents.recording import fingerprint
 from runlane_agents.shapes import ANY
 from runlane_agents.tools import FinalAnswer, Stored, Tool
@@ -115,8 +115,7 @@ class ToolStep:
         async def answer(place: str, record: Record) -> Any:
             if signal not in attempt.run.signals:
                 await attempt.host.ask(self.call, tool.approval_seconds)
-                await attempt.journal.suspend(Wait("approval", signal))
-            return from_json(attempt.run.signals[signal])
+            return from_json(await attempt.journal.parking.until_signal("approval", signal))
 
         verdict = await attempt.journal.step(Step("approval", tool.name, answer, ANY), series="approval")
         if verdict.get("expired"):
@@ -128,7 +127,8 @@ class ToolStep:
         hooks, ctx = self.attempt.hooks, self.attempt.ctx
         await notify(hooks, "tool_started", ctx, self.call)
         try:
-            result = await _within(tool, tool.invoke(ctx, self.call.arguments))
+            with nullcontext() if tool.agent else self.attempt.journal.parking.pinned():
+                result = await _within(tool, tool.invoke(ctx, self.call.arguments))
         except Exception as error:
             await notify(hooks, "tool_failed", ctx, self.call, ErrorInfo.of(error))
             raise

@@ -44,7 +44,7 @@ def _sound(records: dict[str, Record], error: dict[str, str]) -> dict[str, Recor
         ended_the_run = record.error and (
             record.error.message in error.get("message", "") or record.began + record.seconds >= last_began
         )
-        if record.state != "open" and not record.abandoned and not ended_the_run and record.name != "emit":
+        if record.state != "open" and not record.abandoned and not ended_the_run and record.kind != "mark":
             sound[place] = record
     if error.get("code") in _FAULTS_OF_THE_ANSWER:
         for place, record in sorted(sound.items(), key=lambda item: -item[1].order):

@@ -11,7 +11,7 @@ from runlane.client.run import output_of
 from runlane.testing.local_host import LocalHost, World
 from runlane_agents.agent import AnyAgent, BaseAgent, Model
 from runlane_agents.attempt import Attempt
-from runlane_agents.host import Completed, Failed, Outcome, Suspended
+from runlane_agents.host import Completed, Failed, Suspended
 from runlane_agents.memory import InProcessMemory
 from runlane_agents.models.base import BaseLLMClient
 from runlane_agents.registry import Registry
@@ -104,18 +104,21 @@ async def run_agent_async(
 async def _to_the_end(registry: Registry, host: LocalHost) -> FinalEvent:
     if (key := host.assignment.agent) not in registry.agents:
         raise UsageError(f"the agent runs {key!r}; pass that agent in run_agent(..., agents=[...])")
+    attempt: Attempt | None = None
     while True:
-        ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        Attempt(
-            registry, key, await host.claim(registry.agents[key].agent.history_tokens), host, ended.set_result
-        )
-        match outcome := await ended:
+        if attempt is None or (attempt.journal.closed and host.news.empty()):
+            run = await host.claim(registry.agents[key].agent.history_tokens)
+            attempt = Attempt(registry, key, run, host, host.news.put_nowait)
+        match outcome := await host.news.get():
             case Completed() | Failed():
                 return await host.finish(outcome)
             case Suspended():
                 for child in host.resume(outcome):
                     final = await _to_the_end(registry, child)
                     host.signals[final.run_id] = final.model_dump_json()
+                for signal, value in host.signals.items():
+                    attempt.journal.parking.deliver(signal, value)
+                attempt.journal.parking.skip_to(host.now())
             case _:
                 assert_never(outcome)
 

@@ -1,5 +1,6 @@
 """The `Host` of a run in a unit test: plain dictionaries, with nothing to lose and nobody to share with."""
 
+import asyncio
 import mimetypes
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, cast
 
 from pydantic_core import from_json, to_json
 
-from runlane_agents.host import Completed, Failed, Run, Suspended
+from runlane_agents.host import Completed, Failed, Outcome, Run, Suspended
 from runlane_agents.memory import BYTES_PER_TOKEN, Changes, InProcessMemory, Memory
 from runlane_schemas.errors import UsageError
 from runlane_schemas.events import EVENTS, Event, FinalEvent
@@ -42,6 +43,8 @@ class LocalHost:
         self._children: list[LocalHost] = []
         self._asked: list[ToolCall] = []
         self._attempts = 0
+        self.news: asyncio.Queue[Outcome] = asyncio.Queue()
+        """How the attempt ended, or what it is resting for."""
 
     async def claim(self, history_tokens: int) -> Run:
         self._attempts += 1
@@ -51,7 +54,15 @@ class LocalHost:
         window = memory.page.last(history_tokens * BYTES_PER_TOKEN if self.assignment.is_turn else 0)
         run_id, summary = str(self.assignment.id), await memory.summary()
         return Run(
-            run_id, self.assignment, self._attempts, None, records, dict(self.signals), window, summary
+            run_id,
+            self.assignment,
+            run_id,
+            self._attempts,
+            None,
+            records,
+            dict(self.signals),
+            window,
+            summary,
         )
 
     def resume(self, outcome: Suspended) -> list["LocalHost"]:
@@ -64,7 +75,7 @@ class LocalHost:
                 )
             approved = approve(call) if callable(approve) else approve
             self.signals[f"approval {call.id}"] = to_json({"approved": approved}).decode()
-        self._world.skipped_seconds += max(0, (outcome.wake_at or 0) - self.now())
+        self._world.skipped_seconds += max(0, (outcome.wake_at or 0) - self.now() + 0.001)
         children, self._children = self._children, []
         return children
 
@@ -110,6 +121,10 @@ class LocalHost:
 
     async def saved(self) -> None:
         pass
+
+    def rest(self, waiting: Suspended | None) -> None:
+        if waiting:
+            self.news.put_nowait(waiting)
 
     async def start(self, assignment: Assignment) -> None:
         if assignment.kind == "child":

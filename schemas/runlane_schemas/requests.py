@@ -75,7 +75,7 @@ class Approve(_Closed):
 
     op: Literal["approve"] = "approve"
     run_id: RunId
-    call_id: Annotated[str, Field(min_length=1, max_length=256)]
+    call_id: Annotated[str, Field(min_length=1, max_length=300)]
     approved: StrictBool
     reason: Annotated[str, Field(max_length=4000)] | None = None
     """Told to the model when the call is denied."""

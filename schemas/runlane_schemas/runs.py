@@ -32,7 +32,7 @@ class Assignment(Request):
     """For a job that the model started, its tool call."""
     budget: Budget | None = None
     origin: str | None = None
-    """For a retry, the first run of its line, which its idempotency keys derive from."""
+    """What its idempotency keys derive from in place of its id, so that a retry has the same ones."""
 
     @property
     def is_turn(self) -> bool:
@@ -50,8 +50,12 @@ class RecordedError(BaseModel):
     attributes: dict[str, Any] = Field(default_factory=dict)
 
 
+Effect = tuple[str, str]
+"""A memory change or a deferred job, by name and as JSON, that is committed with the run's result."""
+
+
 class Record(BaseModel):
-    """One entry of a journal: a step, or an effect such as a deferred job."""
+    """One entry of a journal: a step, or the mark that an event was sent."""
 
     kind: str
     name: str = ""
@@ -67,6 +71,8 @@ class Record(BaseModel):
     error: RecordedError | None = None
     usage: Usage | None = None
     """Includes that of nested steps."""
+    effects: tuple[Effect, ...] = ()
+    """Those of its last try, nested steps included."""
     began: float = 0
     offset_seconds: float = 0
     """How far into its attempt the step was reached."""

@@ -244,7 +244,7 @@ def test_retry_reuses_the_good_steps_and_their_idempotency_keys(served, client):
     tried, tried_again = served.notes("deliver retrier")
     assert tried == tried_again
     roles = [each.role for each in client.conversation("retried", user_id="retrier").messages()]
-    assert roles == ["user", "assistant", "tool"] * 2 + ["assistant"]
+    assert roles == ["user", "assistant", "tool", "assistant"]
     with pytest.raises(Refused, match="this one is completed"):
         again.retry()
 

@@ -99,6 +99,25 @@ class Poison(BaseAgent):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Lost(BaseAgent):
+    """Kills its worker whenever its child, which keeps making progress, is running there too."""
+
+    key = "lost"
+    model = ECHO
+    child_is_here = asyncio.Event()
+
+    async def process(self, input, ctx):
+        if input == "parent":
+            await asyncio.gather(ctx.run(Lost, "child"), ctx.step(self.die))
+        await ctx.step(asyncio.sleep, 0, key=f"attempt {ctx.attempt}")
+        self.child_is_here.set()
+        await asyncio.Event().wait()
+
+    async def die(self):
+        await self.child_is_here.wait()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 class Waiter(BaseAgent):
     key = "waiter"
     model = ECHO
@@ -283,6 +302,19 @@ def test_a_run_that_kills_its_worker_fails_alone(deploy):
     assert (poison.final().error.code, poison.info().attempts) == ("worker_lost", 5)
     assert [run.result() for run in neighbours] == [run.id for run in neighbours]
     assert [letter.run_id for letter in deployment.client.dead_letters()] == [poison.id]
+
+
+def test_the_child_of_a_lost_run_stays_cancelled(deploy):
+    deployment = deploy(lease_seconds=0.5)
+    run = deployment.client.send("lost", "parent")
+
+    def replace_the_dead():
+        if not any(each.is_alive for each in deployment.processes):
+            deployment.spawn("worker", __name__)
+        return run.info().final
+
+    until(replace_the_dead, timeout=100)
+    assert [each.state for each in deployment.client.runs()] == ["cancelled", "failed"]
 
 
 def test_sigterm_lets_runs_finish_and_takes_no_more(deploy):

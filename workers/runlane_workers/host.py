@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 from pydantic_core import to_json
 
-from runlane_agents.host import Run
+from runlane_agents.host import Run, Suspended
 from runlane_agents.memory import Memory, Page
 from runlane_schemas.errors import RunlaneError
 from runlane_schemas.messages import FileInfo, Message, Summary, ToolCall
@@ -36,6 +36,7 @@ class Shared:
     blobs: Link
     limits: dict[str, ModelLimit]
     on_lost: Callable[["RedisHost"], None]
+    on_lending: Callable[["RedisHost", bool], None]
     tracer: Tracer = field(default_factory=Tracer)
     watchers: list[Watcher] = field(default_factory=list)
     cooling: set[str] = field(default_factory=set)
@@ -70,7 +71,7 @@ class RedisHost:
         self.run = _read_run(claimed)
         self.agent: str = claimed["agent"]
         self.crashes: int = claimed["crashes"]
-        self.due_at: float = claimed["created_ms"] / 1000
+        self.due_at: float = claimed["due_ms"] / 1000
         self.claimed_at = self.now()
         self.has_streamed = False
         self._write: _Write | None = None
@@ -105,7 +106,7 @@ class RedisHost:
         write = self._write or self._begin_write()
         write.records[place] = record
         if record.state != "open":
-            if self.crashes and record.kind != "effect":
+            if self.crashes and record.kind != "mark":
                 self.crashes, write.extras["progressed"] = 0, True
             for watcher in self._shared.watchers:
                 watcher.recorded(self, record)
@@ -118,17 +119,14 @@ class RedisHost:
             self._unsaved.saved.append(saved := asyncio.get_running_loop().create_future())
             await saved
 
+    def rest(self, waiting: Suspended | None) -> None:
+        self._shared.on_lending(self, bool(waiting and any(each[0] == "~" for each in waiting.signals)))
+
     async def start(self, assignment: Assignment) -> None:
         await self._do("start", run=ops.offspring(assignment))
 
     async def ask(self, call: ToolCall, seconds: float) -> None:
-        event = {
-            "type": "waiting",
-            "reason": "approval",
-            "call_id": call.id,
-            "name": call.name,
-            "arguments": call.arguments,
-        }
+        event = {"type": "waiting", "reason": "approval", "name": call.name, "arguments": call.arguments}
         await self._do("ask", call_id=call.id, ms=round(seconds * 1000), event=to_json(event)[1:-1])
 
     async def permit(self, models: Sequence[str], tokens: int, ticket: str) -> str | None:
@@ -236,6 +234,7 @@ def _read_run(claimed: dict[str, Any]) -> Run:
     window, journal = claimed.get("window"), claimed.get("journal")
     return Run(
         id=claimed["id"],
+        seed=f"{claimed['id']} {claimed['stamp']}",
         assignment=Assignment.model_validate_json(claimed["request"]),
         attempt=claimed["attempt"],
         preset=Preset.model_validate_json(claimed["preset"]) if "preset" in claimed else None,

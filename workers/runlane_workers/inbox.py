@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha1
 from typing import Any
 
@@ -27,14 +28,13 @@ class Inbox:
         self._batcher, self._on_work = batcher, on_work
         self._key = batcher.key("inbox")
         self._link = Link(batcher.address)
-        self._missed = False
+        self._missed = self._has_more = False
 
     async def take_forever(self) -> None:
         try:
-            messages: list[bytes] = []
             while True:
                 try:
-                    messages = await (self._peek() if messages else self._wait())
+                    messages = await (self._peek() if self._has_more else self._wait())
                 except FAULTS:
                     await self._link.close()
                     await asyncio.sleep(0.2)
@@ -57,10 +57,11 @@ class Inbox:
         return messages
 
     async def _take(self, messages: list[bytes]) -> None:
+        self._has_more = False
         if not messages:
             return
         self._on_work()  # first, so that a claim joins the same flush
-        self._missed, last = False, asyncio.Event()
+        self._missed = False
         for raw in messages:
             take = {
                 "op": "take",
@@ -68,8 +69,8 @@ class Inbox:
                 **Incoming(raw).delivery(),
             }
             self._batcher.submit(take, self._note)
-        self._batcher.submit({"op": "mark"}, lambda result: last.set())
-        await last.wait()
+        with suppress(RunlaneError):  # `_note` has logged it
+            self._has_more = await self._batcher.write({"op": "left_in_inbox"}) > 0
         if self._missed:  # another worker is reading the same messages; leave them to it
             await asyncio.sleep(LOST_RACE_SECONDS)
 

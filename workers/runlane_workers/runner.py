@@ -36,7 +36,7 @@ class _Running:
 
 class Runner:
     def __init__(self, registry: Registry, batcher: Batcher, settings: Settings) -> None:
-        self.shared = Shared(batcher, Link(batcher.address), settings.limits, self._drop)
+        self.shared = Shared(batcher, Link(batcher.address), settings.limits, self._drop, self._lend)
         self.slots = Slots(settings.concurrency)
         self.is_draining = False
         self._registry, self._batcher = registry, batcher
@@ -51,10 +51,12 @@ class Runner:
     def wake(self, _: object = None) -> None:
         self._wake.set()
 
-    def on_cancelled(self, notice: bytes | None) -> None:
+    def on_notice(self, notice: bytes | None) -> None:
+        """A run and token that has been cancelled, or else word that there is mail."""
         run_id, _, token = (notice or b"").decode().partition(" ")
         if (running := self._running.get(run_id)) and running.host.token == token:
             self._drop(running.host)
+        self._wake.set()
 
     async def claim_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -88,6 +90,8 @@ class Runner:
         now, token = time.monotonic(), new_id()
         count = 0 if self.is_draining else self.slots.room()
         claim = op("claim", worker=self._batcher.sender, token=token, count=count, wants=self.slots.wants())
+        if lent := self.slots.lent():  # even while draining, since its lenders cannot end without them
+            claim["lent"] = lent
         if now >= self._housekeeping_at:
             claim["housekeeping"], self._housekeeping_at = True, now + HOUSEKEEPING_SECONDS
         if now >= self._audit_at:
@@ -95,11 +99,14 @@ class Runner:
         reply = await self._batcher.write(claim)
         self._set_clock(reply["now_ms"] / 1000 - time.monotonic())
         self.shared.cooling = set(reply["cooling"])
+        for run_id, signal, value in reply["mail"]:
+            if running := self._running.get(run_id):
+                running.attempt.journal.parking.deliver(signal, value)
         for claimed in reply["runs"]:
             self._start(claimed, token)
         if "held" in reply:
             self._audit(reply["held"] or {})
-        return 0 if reply["runs"] and reply.get("more") else reply["next_ms"] / 1000
+        return 0 if reply["mail"] or (reply["runs"] and reply.get("more")) else reply["next_ms"] / 1000
 
     def _set_clock(self, offset: float) -> None:
         """A reply's delay only ever lowers the offset, so the highest is the best, unless a clock jumped."""
@@ -154,6 +161,11 @@ class Runner:
             log.warning("run failed", code=outcome.error.code, **about)
         elif isinstance(outcome, Completed):
             log.info("run completed", **about)
+
+    def _lend(self, host: RedisHost, is_lending: bool) -> None:
+        self.slots.lend(host, is_lending)
+        if is_lending:
+            self._wake.set()
 
     def _drop(self, host: RedisHost) -> None:
         if (running := self._running.get(host.run.id)) and running.host is host:

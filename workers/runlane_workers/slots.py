@@ -18,6 +18,8 @@ class Slots:
         self._low_reserve = max(1, total // 10) if total > 1 else 0
         self._low_cap = max(1, total * 3 // 4)
         self._suspects: set[RedisHost] = set()
+        self._children: set[RedisHost] = set()
+        self._lenders: set[RedisHost] = set()
         self._claims = 0
 
     def fill(self, held: RedisHost) -> None:
@@ -25,14 +27,25 @@ class Slots:
         self._low += held.run.assignment.priority == "low"
         if held.crashes >= SUSPECT_AT:
             self._suspects.add(held)
+        if held.run.assignment.kind == "child":
+            self._children.add(held)
 
     def free(self, held: RedisHost) -> None:
         self.used -= 1
         self._low -= held.run.assignment.priority == "low"
-        self._suspects.discard(held)
+        for each in (self._suspects, self._children, self._lenders):
+            each.discard(held)
+
+    def lend(self, held: RedisHost, is_lending: bool) -> None:
+        """A run that rests in memory until its children end must not keep them from a slot."""
+        (self._lenders.add if is_lending else self._lenders.discard)(held)
+
+    def lent(self) -> int:
+        """How many children may be taken whatever else is full."""
+        return max(0, min(len(self._lenders) - len(self._children - self._lenders), MAX_CLAIM))
 
     def room(self) -> int:
-        return min(self.total - self.used, MAX_CLAIM)
+        return max(0, min(self.total - self.used, MAX_CLAIM))
 
     def wants(self) -> list[tuple[str, int]]:
         """The most to take of each class, in the order to take them."""

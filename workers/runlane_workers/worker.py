@@ -64,7 +64,7 @@ class Worker:
             subscriptions = Subscriptions(self.address)
             stack.push_async_callback(subscriptions.close)
             subscriptions.add(self.batcher.key("wake"), self.runner.wake)
-            subscriptions.add(self.batcher.key(f"worker:{self.id}"), self.runner.on_cancelled)
+            subscriptions.add(self.batcher.key(f"worker:{self.id}"), self.runner.on_notice)
             await self._join()
             stack.push_async_callback(self._leave)
             log.info(

@@ -4,7 +4,8 @@ from typing import Any
 
 from runlane_agents.agent import BaseAgent
 from runlane_agents.context import Context
-from runlane_agents.models.base import ModelOptions
+from runlane_agents.llm import ChatOptions
+from runlane_agents.models.base import ModelError, ModelOptions
 from runlane_schemas.messages import Message, Summary, as_text
 
 
@@ -41,8 +42,7 @@ class WorkingMemoryAgent(BaseAgent[Any, str]):
     async def _revise(self, ctx: Context, notes: str, transcript: str) -> str:
         prompt = f"Notes so far:\n{notes or '(none)'}\n\nNew messages:\n{transcript}"
         options = ModelOptions.model_validate(self.options).model_dump()  # all of them, to hide a turn's own
-        reply = await ctx.llm.chat(
-            prompt,
+        alone = ChatOptions(
             system=self.system_prompt,
             model=self.model or [],
             options=options,
@@ -50,6 +50,12 @@ class WorkingMemoryAgent(BaseAgent[Any, str]):
             history=False,
             stream=False,
         )
+        try:
+            reply = await ctx.llm.chat(prompt, **alone)
+        except ModelError as error:
+            if error.code != "model_refused":
+                raise
+            return f"{notes}\n(Some messages here could not be summarised.)"  # or no turn would get past them
         return reply.output.strip() or f"{notes}\n{transcript}"[-self.page_bytes :]
 
 

@@ -96,9 +96,9 @@ local function objection(op)
 end
 
 local function inherit(op, old)
-  local boundary, summary = unpack(call('HMGET', key('run', old.id), 'boundary', 'summary'))
+  local boundary, summary, wrote = unpack(call('HMGET', key('run', old.id), 'boundary', 'summary', 'wrote'))
   if boundary then op.fields.boundary, op.fields.summary = boundary, summary end
-  op.spec.scope, op.spec.inherits = old.scope or old.id, true
+  op.spec.scope, op.spec.inherits, op.spec.replaces = scope_of(old), true, wrote or old.replaces
   if op.note then call('HSET', key('draft', op.id), 'note', op.note) end
   set_fields(key('journal', op.id), op.journal)
   call('HSET', key('run', old.id), 'retried_as', op.id)
@@ -154,7 +154,7 @@ end
 
 local function start_offspring(parent, new)
   if load(new.id) then return end
-  new.spec.parent, new.spec.scope = parent.id, parent.scope or parent.id
+  new.spec.parent, new.spec.scope = parent.id, scope_of(parent)
   if new.spec.task == 'memory' then return start_memory_job(new) end
   if new.spec.kind == 'child' then
     new.spec.root = parent.root or parent.id
@@ -163,7 +163,9 @@ local function start_offspring(parent, new)
   end
   if new.note then call('HSET', key('draft', new.id), 'note', new.note) end
   resolve_preset(new)
-  launch(create(new), new.files)
+  local run = create(new)
+  if run.not_before and FINAL[parent.state] then retain_store(run) end
+  launch(run, new.files)
 end
 
 function timers.join(subject)

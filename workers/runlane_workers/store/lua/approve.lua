@@ -6,7 +6,9 @@ function writes.ask(op)
   if call('HEXISTS', key('asks', run.id), op.call_id) == 1 then return end
   if call('HEXISTS', key('signals', run.id), 'approval ' .. op.call_id) == 1 then return end
   local subject, expires_at = run.id .. ' ' .. op.call_id, now + op.ms
-  local event = log(run, op.event .. ',"expires_at":"' .. rfc3339(expires_at) .. '"')
+  local fields = op.event .. ',"expires_at":"' .. rfc3339(expires_at) .. '","call_id":'
+  local event, root = log(run, fields .. cjson.encode(op.call_id)), run.root and live(run.root)
+  if root then log(root, fields .. cjson.encode(run.id .. ':' .. op.call_id)) end -- whom the caller is following
   call('HSET', key('asks', run.id), op.call_id, event)
   call('HSET', key('run', run.id), 'has_waits', 1)
   call('ZADD', APPROVALS, now, subject)
@@ -22,6 +24,8 @@ local function answer(id, call_id, verdict)
 end
 
 function writes.approve(op)
+  local child, call_id = string.match(op.call_id, '^(~%x+):(.*)$')
+  if child and load(child) and load(child).root == op.id then op.id, op.call_id = child, call_id end
   local is_repeat = call('HGET', key('run', op.id), 'answer ' .. op.call_id) == op.verdict
   if not is_repeat and not answer(op.id, op.call_id, op.verdict) then
     return refusal('not_found', 'call_id: this run is not waiting for approval of that call')

@@ -22,7 +22,7 @@ local WAKE = prefix .. 'wake'           -- channel: there is work
 -- By run:          run (hash, channel), events (stream), journal, signals, asks, draft (hashes),
 --                  awaited, children, tasks (sets)
 -- By conversation: conversation (hash, channel), history, lane (lists), state (hash)
--- By worker:       worker (hash, channel), held, serves (hashes), flush (string; clients have one too)
+-- By worker:       worker (hash, channel), held, serves (hashes), mail (set), flush (string; clients have one too)
 -- By model:        limit (hash), line (zset)
 -- Others:          ready:<class> <agent> (zset), running:<agent> (set), stored:<scope> (hash),
 --                  owned:user:<id> and owned:conversation:<id> (zsets), group (hash), members (zset),

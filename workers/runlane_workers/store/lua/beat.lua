@@ -1,20 +1,23 @@
 -- Heartbeats, and the return of what a silent worker held.
 
+local function take_back(run, crashed, until_ms)
+  count_running_time(run, until_ms)
+  if crashed then run.crashes = call('HINCRBY', key('run', run.id), 'crashes', 1) end
+  if run.crashes >= LOST_AT then
+    return finalise(run, failure('worker_lost', 'its worker died ' .. LOST_AT .. ' times in the same step'))
+  end
+  release(run)
+  enqueue(run)
+end
+
 local function retire(worker, crashed)
-  local last_beat = tonumber(call('ZSCORE', WORKERS, worker)) or now
+  local until_ms = crashed and tonumber(call('ZSCORE', WORKERS, worker)) or now
   for _, id in ipairs(call('HKEYS', key('held', worker))) do
-    local run = load(id)
-    count_running_time(run, crashed and last_beat or now)
-    if crashed then run.crashes = call('HINCRBY', key('run', id), 'crashes', 1) end
-    if run.crashes >= LOST_AT then
-      finalise(run, failure('worker_lost', 'its worker died ' .. LOST_AT .. ' times in the same step'))
-    else
-      release(run)
-      enqueue(run)
-    end
+    local run = live(id) -- unless its parent has just been lost, and has cancelled it
+    if run then take_back(run, crashed, until_ms) end
   end
   call('ZREM', WORKERS, worker)
-  call('DEL', key('worker', worker), key('serves', worker), key('flush', worker))
+  call('DEL', key('worker', worker), key('serves', worker), key('mail', worker), key('flush', worker))
 end
 
 function writes.register(op)

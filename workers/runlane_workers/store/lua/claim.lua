@@ -1,6 +1,6 @@
--- Fires the timers that are due, then hands a worker as many ready runs as it has room for.
+-- Fires the timers that are due, then hands a worker its mail and as many ready runs as it has room for.
 
-local MAX_TIMERS, MAX_SHARE, MAX_REPLY_BYTES = 500, 16, 8 * 1024 * 1024
+local MAX_TIMERS, MAX_SHARE, MAX_MAIL, MAX_REPLY_BYTES = 500, 16, 200, 8 * 1024 * 1024
 
 local function fire_timers()
   local first = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
@@ -42,7 +42,7 @@ local function start(run, op, serving)
   log(run, '"type":"started","attempt":' .. attempt)
   local claimed = {
     id = run.id, agent = run.agent, request = request, preset = preset or nil, attempt = attempt,
-    ran_ms = tonumber(ran_ms), crashes = run.crashes, created_ms = math.floor(run.rank / 1000),
+    ran_ms = tonumber(ran_ms), crashes = run.crashes, stamp = run.stamp, due_ms = math.floor(run.rank / 1000),
   }
   if attempt > 1 or run.inherits then
     claimed.journal, claimed.signals = get_fields(key('journal', run.id)), get_fields(key('signals', run.id))
@@ -51,17 +51,17 @@ local function start(run, op, serving)
   return claimed
 end
 
-local function room_for(queue)
-  if not queue.serving.limit then return MAX_SHARE end
-  return math.min(MAX_SHARE, queue.serving.limit - call('SCARD', key('running', queue.agent)))
+local function room_for(queue, children_only)
+  local room = children_only and math.min(MAX_SHARE, call('ZCOUNT', key('ready', queue.name), '-inf', 0)) or MAX_SHARE
+  return queue.serving.limit and math.min(room, queue.serving.limit - call('SCARD', key('running', queue.agent))) or room
 end
 
 -- Goes round the queues of one class, the one served longest ago first.
-local function take(queues, count, op, reply)
+local function take(queues, count, op, reply, children_only)
   local taken = 0
   while #queues > 0 and taken < count and reply.bytes < MAX_REPLY_BYTES do
     local queue = table.remove(queues, 1)
-    local share = math.min(math.ceil((count - taken) / (#queues + 1)), room_for(queue))
+    local share = math.min(math.ceil((count - taken) / (#queues + 1)), room_for(queue, children_only))
     local popped = share > 0 and call('ZPOPMIN', key('ready', queue.name), share) or {}
     for i = 1, #popped, 2 do
       local claimed = start(load(popped[i]), op, queue.serving)
@@ -88,13 +88,33 @@ local function served_queues(worker)
   return by_class
 end
 
+local function take_lent(op, reply)
+  local queues, left = served_queues(op.worker), op.lent
+  for _, class in ipairs({'normal', 'low', 'suspect', 'isolated'}) do
+    left = left - take(queues[class], class == 'isolated' and math.min(left, 1) or left, op, reply, true)
+  end
+end
+
+-- Signals for runs that the worker still holds.
+local function collect_mail(worker)
+  local mail = {}
+  for _, letter in ipairs(call('SPOP', key('mail', worker), MAX_MAIL)) do
+    local id, name = split(letter)
+    local value = call('HEXISTS', key('held', worker), id) == 1 and call('HGET', key('signals', id), name)
+    if value then mail[#mail + 1] = {id, name, value} end
+  end
+  return mail
+end
+
 function writes.claim(op)
   local reply = {runs = {}, bytes = 0, now_ms = now, next_ms = fire_timers()}
+  reply.mail = collect_mail(op.worker)
   if op.housekeeping then gather_prioritised() end
   local queues = served_queues(op.worker)
   for _, want in ipairs(op.wants) do
     take(queues[want[1]], math.min(want[2], op.count - #reply.runs), op, reply)
   end
+  if op.lent and #reply.runs == 0 then take_lent(op, reply) end
   for _, left in pairs(queues) do reply.more = reply.more or #left > 0 end
   reply.cooling = call('SMEMBERS', COOLING)
   if op.audit then reply.held = get_fields(key('held', op.worker)) end

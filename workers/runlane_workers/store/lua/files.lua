@@ -13,6 +13,7 @@ local function retain_file(id, run)
   if run.conversation then
     call('PERSIST', key('file', id))
     call('PERSIST', key('blob', id))
+    call('HSET', key('file', id), 'in ' .. run.conversation, 1)
     return own(run, 'file ' .. id)
   end
   local left, at = call('PTTL', key('file', id)), math.max(now, run.not_before or 0) + retention_ms
@@ -25,6 +26,13 @@ local function erase_file(id)
   call('DEL', key('file', id), key('blob', id))
 end
 
+local FILE_FIELDS = 2 -- its owner and its info; each other field is a conversation that has it
+
+local function release_file(id, conversation)
+  call('HDEL', key('file', id), 'in ' .. conversation)
+  if call('HLEN', key('file', id)) <= FILE_FIELDS then erase_file(id) end
+end
+
 -- The data is already under `blob`, with a short expiry in case this never follows.
 function writes.add_file(op)
   call('HSET', key('file', op.id), 'owner', op.user or '', 'info', op.info)
@@ -35,15 +43,20 @@ function reads.file(op) return is_users_file(op.id, op.user) and call('HGET', ke
 
 local function store_of(run)
   if run.conversation then return key('stored', 'conversation:' .. run.conversation) end
-  return key('stored', 'run:' .. (run.scope or run.id))
+  return key('stored', 'run:' .. scope_of(run))
+end
+
+-- A job may outlive the run whose store it shares, and may be due only much later.
+local function retain_store(run)
+  local at = math.max(now, run.not_before or 0) + retention_ms
+  if not run.conversation and now + call('PTTL', store_of(run)) < at then call('PEXPIREAT', store_of(run), at) end
 end
 
 function writes.put(op)
   local run = held(op)
   if not run then return LOST end
   call('HSET', store_of(run), op.key, op.value)
-  -- A job may outlive the run whose store it shares.
-  if not run.conversation and not live(run.scope or run.id) then call('PEXPIRE', store_of(run), retention_ms) end
+  if run.scope and not live((split(run.scope))) then retain_store(run) end
 end
 
 function reads.get(op)

@@ -45,14 +45,43 @@ local function leave_note(job)
   apply(job.conversation, {}, {note})
 end
 
+local NEVER_BEGAN = {invalid_request = true, unknown_agent = true}
+local TURNED_DOWN = {model_error = true, model_refused = true}
+
+-- A message that the provider turned down would be turned down again in every later turn.
+local function is_worth_keeping(messages, code)
+  return not NEVER_BEGAN[code] and #messages > (TURNED_DOWN[code] and 1 or 0)
+end
+
+-- A retry takes the place of what the failed turn wrote, unless more has been said since.
+local function make_way_for_retry(run, messages)
+  local first, stop = split(run.replaces)
+  if not drop_latest(run.conversation, tonumber(first), tonumber(stop)) then
+    local note = 'The next turn retries an earlier one. A tool call that is in both was made only once.'
+    table.insert(messages, 1, '{"role":"system","content":"' .. note .. '","time":"' .. now_text() .. '"}')
+  end
+end
+
+local function write_turn(run, outcome, messages)
+  if run.replaces then make_way_for_retry(run, messages) end
+  apply(run.conversation, outcome.changes or {}, messages)
+  if outcome.type ~= 'completed' then
+    local stop = length_of(run.conversation)
+    call('HSET', key('run', run.id), 'wrote', (stop - #messages) .. ' ' .. stop)
+  end
+end
+
 -- A turn that had reached the head of its lane leaves a history however it ends.
 local function leave_conversation(run, outcome, opening)
   local lane = key('lane', run.conversation)
   local at_head = run.turn and call('LINDEX', lane, 0) == run.id
   local messages, notes = {}, {}
   if at_head then messages, notes = drafted(run, opening) end
-  if outcome.code == 'invalid_request' or outcome.code == 'unknown_agent' then messages = {} end
-  if #messages > 0 or outcome.changes then apply(run.conversation, outcome.changes or {}, messages) end
+  if is_worth_keeping(messages, outcome.code) then
+    write_turn(run, outcome, messages)
+  elseif outcome.changes then
+    apply(run.conversation, outcome.changes, {})
+  end
   call_in_slices('RPUSH', key('history', run.conversation), notes)
   if run.announced then leave_note(run) end
   if run.turn then call('LREM', lane, 1, run.id) end
@@ -81,7 +110,7 @@ local function expire_run(run)
   call('PEXPIRE', key('run', id), retention_ms)
   call('PEXPIRE', key('events', id), retention_ms)
   call('PEXPIRE', key('journal', id), retention_ms)
-  call('PEXPIRE', key('stored', 'run:' .. id), retention_ms)
+  if not run.scope then retain_store(run) end
   own(run, 'run ' .. id, now + retention_ms)
 end
 

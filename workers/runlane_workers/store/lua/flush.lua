@@ -39,7 +39,7 @@ local function write(receipt, number, operations)
   reply = perform(operations, writes)
   call('SET', receipt, number .. ' ' .. reply, 'PX', RECEIPT_MS)
   if after.trim_recent then call('ZREMRANGEBYRANK', RECENT, 0, -MAX_RECENT - 1) end
-  if after.wake then call('PUBLISH', WAKE, ARGV[2]) end
+  if after.wake or after.queued and call('EXISTS', QUEUES) == 1 then call('PUBLISH', WAKE, ARGV[2]) end
   return reply
 end
 

@@ -10,14 +10,14 @@ local function erase_run(id)
   call('ZREM', RECENT, id)
   if run.group then call('ZREM', key('members', run.group), id) end
   call('DEL', key('run', id), key('events', id), key('journal', id), key('tasks', id))
-  call('DEL', key('stored', 'run:' .. (run.scope or id)))
+  call('DEL', key('stored', 'run:' .. scope_of(run)))
   loaded[id] = nil
 end
 
 local function erase_conversation(id)
   local index, owner = key('owned:conversation', id), call('HGET', key('conversation', id), 'owner')
   for _, file in ipairs(owned(index, 'file')) do
-    erase_file(file)
+    release_file(file, id)
     unlist(index, 'file ' .. file)
   end
   if owner and owner ~= '' then disown({user = owner}, 'conversation ' .. id) end

@@ -27,6 +27,8 @@ function writes.take(op)
   return deliver(op)
 end
 
+function writes.left_in_inbox() return call('LLEN', INBOX) end
+
 -- A broker's batch is one operation, so that a full Redis takes none of it and its order is kept.
 function writes.deliver_all(op)
   if after.full then return refusal('redis_full', after.full) end

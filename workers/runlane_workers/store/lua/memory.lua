@@ -44,6 +44,17 @@ local function clear_history(id)
   call('DEL', key('history', id))
 end
 
+local function length_of(id) return summary_of(id).since + call('LLEN', key('history', id)) end
+
+-- Only if the messages from `first` up to `stop` are still the latest.
+local function drop_latest(id, first, stop)
+  local summary = summary_of(id)
+  if length_of(id) ~= stop or first < summary.since then return false end
+  call('LTRIM', key('history', id), 0, first - stop - 1)
+  call('HSET', key('conversation', id), 'through', math.min(summary.through, first))
+  return true
+end
+
 -- `lead` is what the run has drafted, which goes before the messages that it adds.
 local function apply(id, changes, lead)
   if changes.clear then clear_history(id) end

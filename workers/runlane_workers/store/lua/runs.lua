@@ -3,6 +3,8 @@
 local FINAL = {completed = true, failed = true, cancelled = true}
 local SUSPECT_AT, ISOLATED_AT, LOST_AT = 2, 3, 5
 
+local CHILD_LEAD = 4e15
+
 local loaded = {}
 
 -- The run's fixed `spec`, with the fields that change laid over it.
@@ -28,6 +30,9 @@ local function held(op)
   return run and run.state == 'running' and run.token == op.token and run or nil
 end
 
+-- Names the run's family for `ctx.store`. An id alone could come again once its run has expired.
+local function scope_of(run) return run.scope or run.id .. ' ' .. run.stamp end
+
 local LOST = {lost = true}
 
 -- `fields` is the event's JSON from its type on, without the closing brace.
@@ -47,7 +52,8 @@ local function class_of(run)
   return run.low and 'low' or 'normal'
 end
 
--- Ready runs are served oldest first, so one that resumes goes ahead of new work.
+-- Ready runs are served oldest first, so one that resumes goes ahead of new work. So does any child, whose
+-- rank is below zero.
 local function enqueue(run)
   if run.state == 'waiting' then
     call('ZREM', TIMERS, 'wake ' .. run.id)
@@ -55,9 +61,9 @@ local function enqueue(run)
   end
   run.state, run.queue = 'queued', class_of(run) .. ' ' .. run.agent
   call('HSET', key('run', run.id), 'state', 'queued', 'queue', run.queue, 'since', now)
-  call('ZADD', key('ready', run.queue), run.rank, run.id)
+  call('ZADD', key('ready', run.queue), run.kind == 'child' and string.format('%.0f', run.rank - CHILD_LEAD) or run.rank, run.id)
   call('ZADD', QUEUES, 'NX', next_stamp(), run.queue)
-  after.wake = true
+  after.queued = true
 end
 
 local function wait(run, reason, quietly)
@@ -93,6 +99,10 @@ end
 local function signal(run, name, value)
   call('HSET', key('signals', run.id), name, value)
   if run.state == 'waiting' and call('SREM', key('awaited', run.id), name) == 1 then rouse(run, name) end
+  if run.state == 'running' then
+    call('SADD', key('mail', run.worker), run.id .. ' ' .. name)
+    call('PUBLISH', key('worker', run.worker), '')
+  end
 end
 
 function timers.wake(id)
