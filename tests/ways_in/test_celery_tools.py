@@ -158,6 +158,7 @@ def test_flower_shows_workers_and_runs(served, tmp_path):
 
 def test_inspect_answers_after_redis_restarts(served, stock, own_redis):
     own_redis.kill()
+    until(lambda: f"Cannot connect to Redis at 127.0.0.1:{own_redis.port}/0" in served.processes[0].output)
     own_redis.start()
     with stock_celery(served) as fresh:
         until(lambda: fresh(PING))

@@ -51,7 +51,10 @@ def _transport_class(address: Address) -> type[Any]:
             return pool
 
     class Transport(stock.Transport):  # type: ignore[misc,unused-ignore]
-        pass
+        can_parse_url = True  # so that kombu asks `as_uri` what to call the broker in Celery's log
+
+        def as_uri(self, *args: Any, **kwargs: Any) -> str:
+            return f"Redis at {address.label} (RUNLANE_REDIS_URL)"
 
     Transport.Channel = Channel
     return Transport
