@@ -37,6 +37,8 @@ class BatchFile:
                 raise Refused(f"{name}, line {number}: {reason}. Nothing was sent.") from None
             except Refused as error:
                 reason = str(error).replace("the message", "it").replace("at line 1 column", "at column")
+                if "not valid JSON" in reason:
+                    reason += ". Each line must be one whole JSON value, with text in double quotes"
                 raise Refused(f"{name}, line {number}: {reason}. Nothing was sent.") from None
             repeats[asked] += 1
             self.lines.append(Line(number, f"{asked}-{repeats[asked]}", raw))

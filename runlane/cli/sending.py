@@ -97,7 +97,9 @@ def _warn_if_unserved(client: Client, key: str) -> None:
     if key in served:
         return
     known = {each.key: each.preset.agent if each.preset else each.key for each in client.agents()}
-    if key not in known:
+    if not served:
+        remark("no worker is running; the run waits for one. Start it with `runlane worker MODULE`")
+    elif key not in known:
         remark(f"no worker has served {key!r} yet{did_you_mean(key, known)}")
     elif known[key] not in served:
         remark(f"no worker serves {known[key]!r} now; the run waits for one")

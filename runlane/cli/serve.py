@@ -13,7 +13,7 @@ from runlane_schemas.errors import UsageError
 def serve(host: str, port: int) -> None:
     """Serve the HTTP API, the OpenAI-compatible endpoint and the console."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "httptools"))):
-        raise UsageError("`runlane serve` needs `pip install 'runlane[serve]'`")
+        raise UsageError("`runlane serve` needs an extra: pip install 'runlane[serve]'")
     from runlane.gateway.serving import run_gateway
     from runlane_workers.logs import configure_logs
     from runlane_workers.settings import Settings

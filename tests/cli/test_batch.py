@@ -67,6 +67,7 @@ def test_failed_lines_run_again_only_when_asked(served, cli, jobs):
     ("line", "reason"),
     [
         (b"{oops}", "at column 2"),
+        (b"[", "one whole JSON value"),
         (b'"caf\xe9"', "not UTF-8"),
         (b"1e999", "JSON"),
         (b"[" * 99 + b"]" * 99, "nests"),

@@ -97,6 +97,10 @@ def test_a_slip_in_the_agents_name_is_pointed_out_at_once(cli):
     assert "did you mean 'echo'?" in cli("send", "ecko", "hi", "--detach").stderr
 
 
+def test_having_no_worker_is_pointed_out_at_once(deploy):
+    assert "no worker is running" in deploy().cli("send", "echo", "hi", "--detach").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

@@ -77,7 +77,7 @@ def test_it_does_not_start_where_it_should_not(served):
 def test_without_the_extra_it_names_the_extra():
     program = "import sys; sys.modules['fastapi'] = None; from runlane.cli import main; main(['serve'])"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stderr == "Error: `runlane serve` needs `pip install 'runlane[serve]'`\n"
+    assert done.stderr == "Error: `runlane serve` needs an extra: pip install 'runlane[serve]'\n"
 
 
 def test_sigterm_ends_event_streams_at_once_and_lets_chats_finish(served, http):
