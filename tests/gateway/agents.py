@@ -27,6 +27,13 @@ async def _starts_over(request):
     yield "three"
 
 
+async def _wavers(request):
+    """Changes its mind on a second try, and stops halfway on every one."""
+    yield "one two " if note("wavering") == 1 else "uno dos "
+    await gate("wavering")
+    yield "three"
+
+
 async def _looks_up(request):
     if request.messages[-1].role == "user":
         yield ["Let me look that up.", call("refund_status")]
@@ -62,6 +69,7 @@ async def follow_up(name: str) -> None:
 echo = Agent("echo", model=ECHO, memory=False)
 stalling = Agent("stalling", model=ScriptedModel(_stalls), memory=False)
 restarting = Agent("restarting", model=ScriptedModel(_starts_over))
+wavering = Agent("wavering", model=ScriptedModel(_wavers))
 looking = Agent("looking", model=ScriptedModel(_looks_up), tools=[refund_status])
 reciting = Agent("reciting", model=ScriptedModel(_recites), accepts_files=True)
 cashier = Agent("cashier", model=OBEY, tools=[refund])

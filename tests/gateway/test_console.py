@@ -10,8 +10,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.gateway.helpers import AGENTS, TOKEN, start_gateway
+from tests.support.deployment import ROOT
 from tests.support.models import calls
 from tests.support.needs import missing
+from tests.test_docs import blocks
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
@@ -149,6 +151,26 @@ def test_a_stock_event_source_gets_each_event_once_and_stops(page, client):
         run.id,
     )
     assert seqs == [event.seq for event in run.events()]
+
+
+def test_the_documented_page_ends_with_the_right_text_after_a_reload_and_a_reset(deploy, page):
+    [html] = blocks(ROOT / "docs" / "http.md", "html")
+    deployment = deploy(lease_seconds=1)
+    doomed, gateway = deployment.spawn("worker", AGENTS), start_gateway(deployment)
+    doomed.wait_until_ready()
+    body = html.replace('"support"', '"wavering"')
+    page.route("**/chat.html", lambda route: route.fulfill(body=body, content_type="text/html"))
+    page.goto(f"{gateway.url}/chat.html")
+    page.get_by_label("Question").fill("anything")
+    press(page, "Ask")
+    expect(page.locator("#answer")).to_have_text("one two")
+    page.reload()
+    expect(page.locator("#answer")).to_have_text("one two")
+    doomed.kill()
+    deployment.spawn("worker", AGENTS)
+    expect(page.locator("#answer")).to_have_text("uno dos")
+    deployment.open("wavering")
+    expect(page.locator("#answer")).to_have_text("uno dos three")
 
 
 def test_another_sites_page_can_neither_submit_nor_frame(served, page, http, tmp_path):
