@@ -71,6 +71,9 @@ class Inbox:
             self._batcher.submit(take, self._note)
         with suppress(RunlaneError):  # `_note` has logged it
             self._has_more = await self._batcher.write({"op": "left_in_inbox"}) > 0
+        if not self._has_more:  # the run that was just claimed calls its model first
+            for _ in range(4):
+                await asyncio.sleep(0)
         if self._missed:  # another worker is reading the same messages; leave them to it
             await asyncio.sleep(LOST_RACE_SECONDS)
 

@@ -10,9 +10,8 @@ from runlane_workers.store.address import Link
 
 
 class Script:
-    def __init__(self, *names: str) -> None:
-        folder = files(__package__) / "lua"
-        self.source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in names)
+    def __init__(self, source: str) -> None:
+        self.source = source.encode()
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest()
 
     async def call(self, link: Link, *arguments: Any) -> Any:
@@ -23,9 +22,15 @@ class Script:
             return await link.call("EVALSHA", self.sha, *arguments)
 
 
-# Each file may use what those before it define.
-FLUSH = Script(
-    *("base", "owners", "runs", "memory", "files", "dead", "celery", "finalise", "accept", "attempt"),
-    *("approve", "permit", "forget", "inbox", "claim", "beat", "reads", "flush"),
+def _read(name: str) -> str:
+    return (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+
+
+# Each file may use what those before it define. The busiest come first; flush.lua says why.
+_PARTS = (
+    *("runs", "events", "owners", "memory", "files", "dead", "celery", "finalise", "accept", "attempt"),
+    *("approve", "permit", "forget", "inbox", "claim", "beat", "reads"),
 )
-PEEK = Script("peek")
+_BODY = "if can_flush() then return flush() end\n".join(map(_read, _PARTS))
+FLUSH = Script(f"{_read('base')}{_read('flush')}{_BODY}return flush()")
+PEEK = Script(_read("peek"))

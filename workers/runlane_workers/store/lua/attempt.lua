@@ -1,18 +1,5 @@
 -- What the holder of a run may do. Each operation carries the attempt's token, and is refused without it.
 
-function writes.write(op)
-  local run = held(op)
-  if not run then return LOST end
-  for _, fields in ipairs(op.events) do log(run, fields) end
-  if op.records then set_fields(key('journal', run.id), op.records) end
-  if op.draft then set_fields(key('draft', run.id), op.draft) end
-  if op.used_signals then call_in_slices('HDEL', key('signals', run.id), op.used_signals) end
-  if op.progressed then
-    run.crashes = 0
-    call('HSET', key('run', run.id), 'crashes', 0)
-  end
-end
-
 function writes.start(op)
   local run = held(op)
   if not run then return LOST end

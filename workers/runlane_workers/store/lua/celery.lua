@@ -43,8 +43,6 @@ local function answer_tasks(run, event)
   end
 end
 
-local function final_event(run) return call('XREVRANGE', key('events', run.id), '+', '-', 'COUNT', 1)[1][2][2] end
-
 local function attach_task(run, task_id)
   call('SADD', key('tasks', run.id), task_id)
   call('SET', key('task', task_id), run.id)

@@ -8,10 +8,24 @@ local RECEIPT_MS, MAX_RECENT = 86400000, 1000
 -- Does nothing; its reply says that everything sent before it has been applied.
 function writes.mark() end
 
+local to_write, to_read = cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
+
+local function are_defined(operations, handlers)
+  for i = operations.defined or 1, #operations do
+    operations.defined = i
+    if not handlers[operations[i].op] then return false end
+  end
+  return true
+end
+
+-- Redis defines every function anew on each call, which is most of what a small flush costs. So the script
+-- asks this after each file, and reads no further than it must.
+local function can_flush() return are_defined(to_write, writes) and are_defined(to_read, reads) end
+
 -- One operation's error must not reach its neighbours.
 local function perform(operations, handlers)
   local results = {}
-  for i, op in ipairs(cjson.decode(operations)) do
+  for i, op in ipairs(operations) do
     local ok, result = pcall(handlers[op.op], op)
     if not ok then result = fault(result) end
     results[i] = result and cjson.encode(result) or 'null'
@@ -43,8 +57,10 @@ local function write(receipt, number, operations)
   return reply
 end
 
-if meta[1] and meta[1] ~= FORMAT then
-  return redis.error_reply('FORMAT the data in Redis has format ' .. meta[1] .. ', and this release reads ' .. FORMAT)
+local function flush()
+  if meta[1] and meta[1] ~= FORMAT then
+    return redis.error_reply('FORMAT the data in Redis has format ' .. meta[1] .. ', and this release reads ' .. FORMAT)
+  end
+  local written = #to_write == 0 and '[]' or write(key('flush', ARGV[2]), ARGV[3], to_write)
+  return {written, perform(to_read, reads)}
 end
-local written = ARGV[4] == '[]' and '[]' or write(key('flush', ARGV[2]), ARGV[3], ARGV[4])
-return {written, perform(ARGV[5], reads)}

@@ -1,22 +1,5 @@
 -- What clients and operators look up, and the catalogue that they may add presets to.
 
-local MAX_PAGE_BYTES = 4 * 1024 * 1024
-
-function reads.events(op)
-  local events, bytes = {}, 0
-  for i, entry in ipairs(call('XRANGE', key('events', op.id), (op.after + 1) .. '-0', '+', 'COUNT', op.count)) do
-    events[i], bytes = entry[2][2], bytes + #entry[2][2]
-    if bytes > MAX_PAGE_BYTES then break end
-  end
-  local state = call('HGET', key('run', op.id), 'state')
-  return {events = events, state = state or nil, length = call('XLEN', key('events', op.id))}
-end
-
-function reads.final(op)
-  local run = load(op.id)
-  return {state = run and run.state, event = run and FINAL[run.state] and final_event(run) or nil}
-end
-
 local function describe(id)
   local run = load(id)
   if not run then return nil end
