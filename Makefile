@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint test-live chaos bench schemas
+.PHONY: demo test lint test-live chaos bench bench-wide schemas
 
 demo: $(INSTALLED)-dev
 	@$(BIN)/python -m examples.demo
@@ -24,6 +24,9 @@ chaos: $(INSTALLED)-test
 
 bench: $(INSTALLED)-bench
 	$(BIN)/python -m bench
+
+bench-wide: $(INSTALLED)-test $(INSTALLED)-bench
+	$(BIN)/python -m bench.wide
 
 schemas: $(INSTALLED)-dev
 	$(BIN)/python -m runlane_schemas schemas

@@ -30,7 +30,7 @@ def _cpu_clock(pid: int) -> int:
     return ~pid << 3 | 2
 
 
-def _clean_environment() -> dict[str, str]:
+def clean_environment() -> dict[str, str]:
     """The caller's settings could send load to a real server, or change what is measured."""
     return {
         name: value
@@ -50,7 +50,7 @@ class Process:
             self._popen = subprocess.Popen(
                 command,
                 cwd=_ROOT,
-                env={**_clean_environment(), **(env or {})},
+                env={**clean_environment(), **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -74,8 +74,8 @@ class Process:
         *others, largest = sorted((each.memory_full_info() for each in self._family()), key=lambda m: m.rss)
         return int(largest.rss + sum(other.uss for other in others))
 
-    def interrupt(self) -> None:
-        self._popen.send_signal(signal.SIGINT)
+    def stop(self, how: signal.Signals) -> None:
+        self._popen.send_signal(how)
         self._popen.wait(timeout=30)
 
     def kill(self) -> None:

@@ -1,6 +1,7 @@
 """What every benchmark stands on: a private Redis, the scripted model, the subscriber and workers."""
 
 import asyncio
+import signal
 import sys
 import tempfile
 import time
@@ -42,10 +43,15 @@ class Rig:
         self._processes.append(process)
         return process
 
-    def start_worker(self, command: Sequence[str], core: int = WORKER_CORE) -> Process:
-        worker = self.start(f"worker-{len(self.workers) + 1}", command, core, self.worker_environment)
-        self.workers.append(worker)
-        return worker
+    def start_worker(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
+        environment = {**self.worker_environment, **(env or {})}
+        self.workers.append(self.start(f"worker-{len(self._processes)}", command, WORKER_CORE, environment))
+        return self.workers[-1]
+
+    def stop_worker(self, worker: Process, how: signal.Signals) -> None:
+        self.workers.remove(worker)
+        self._processes.remove(worker)
+        worker.stop(how)
 
     @property
     def worker_environment(self) -> dict[str, str]:
@@ -91,12 +97,13 @@ class Rig:
     def _error(self, message: str) -> BenchError:
         return BenchError("\n".join([message, *(worker.log_tail() for worker in self.workers)]).strip())
 
-    async def _start_redis(self, aof: bool) -> None:
+    async def _start_redis(self, aof: str | None) -> None:
         program = redis_program()
         if program is None:
             raise BenchError("the benchmark needs redis-server or valkey-server on PATH")
         command = [program, "--bind", "127.0.0.1", "--port", str(self._redis_port)]
         command += ["--dir", str(self._folder), "--save", "", "--appendonly", "yes" if aof else "no"]
+        command += ["--appendfsync", aof or "no"]
         self.redis_server = self.start("redis", command)
         self._stack.push_async_callback(self.redis.aclose)
         await self.until(lambda: is_listening(self._redis_port), "Redis")
@@ -115,10 +122,12 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(*, aof: bool = False) -> AsyncIterator[Rig]:
+async def open_rig(*, aof: str | None = None, listen: bool = True) -> AsyncIterator[Rig]:
+    """`aof` is Redis's `appendfsync`. Without `listen`, the subscriber is left out."""
     async with AsyncExitStack() as stack:
         rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runlane-bench-"))), stack)
         await rig._start_redis(aof)
         await rig._start_model()
-        await rig._subscribe()
+        if listen:
+            await rig._subscribe()
         yield rig

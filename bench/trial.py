@@ -1,6 +1,7 @@
 """One measure of one contestant, on a rig of its own."""
 
 import gc
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -20,7 +21,7 @@ def _profiled(rig: Rig, output: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        profiler.interrupt()  # it writes its file on the way out
+        profiler.stop(signal.SIGINT)  # it writes its file on the way out
 
 
 async def run_trial(

@@ -50,7 +50,8 @@ class Attempt:
             self.declared = self.declared.memory or self.declared
         self.hooks = self.declared.agent.hooks
         self.spending = Spending(run, host, self.declared.agent.budget)
-        self.ctx: Context = Context(self)
+        self.values: dict[str, dict[str, Any]] = {}
+        self.validated: dict[str, Any] = {}
         self._on_end = on_end
         self._thread = threading.get_ident()
         self._task = self.loop.create_task(self._main())
@@ -65,6 +66,10 @@ class Attempt:
         self.journal.close()
         if self._task is not asyncio.current_task():
             self._task.cancel()
+
+    @cached_property
+    def ctx(self) -> Context:
+        return Context(self)
 
     @cached_property
     def window(self) -> Window:
@@ -106,6 +111,8 @@ class Attempt:
                 log.error("the agent raised an exception", exc_info=error)
             await notify(self.hooks, "run_failed", self.ctx, ErrorInfo.of(error))
             self.end(Failed(ErrorInfo.of(error), self.journal.usage()))
+        finally:
+            vars(self).pop("ctx", None)  # with no cycle left, the run is freed at once, which is faster
 
     async def _complete(self) -> Completed:
         self._prepare()
@@ -114,10 +121,10 @@ class Attempt:
         input = self._checked_input()
         if self.hooks:
             await notify(self.hooks, "run_started", self.ctx, input)
-        if inspect.isasyncgenfunction(self.agent.process):
-            output = await self._stream(self.agent.process(input, self.ctx))
-        elif inspect.iscoroutinefunction(self.agent.process):
+        if inspect.iscoroutinefunction(self.agent.process):
             output = await self.agent.process(input, self.ctx)
+        elif inspect.isasyncgenfunction(self.agent.process):
+            output = await self._stream(self.agent.process(input, self.ctx))
         else:
             output = await threads.call(self.agent.process, input, self.ctx)
         output_json = self._checked_output(output)
@@ -131,10 +138,9 @@ class Attempt:
         self.journal.transient_retries = self.agent.retries
         if asked.files and not self.agent.accepts_files:
             raise Refused(f"files: the agent {asked.agent!r} does not accept files")
-        self.values = {}
         for name in ("settings", "prompt_input"):
-            self.values[name], model = values.resolve(getattr(declared, name), name, asked, self.run.preset)
-            setattr(self.ctx, name, model)
+            resolved = values.resolve(getattr(declared, name), name, asked, self.run.preset)
+            self.values[name], self.validated[name] = resolved
 
     def _checked_input(self) -> Any:
         try:

@@ -44,10 +44,6 @@ class ChildOptions(TypedDict, total=False):
 class Context(Generic[Deps]):
     """`Context[MyDeps]` gives `deps` a type."""
 
-    settings: Any
-    """The agent's `Settings`, with the preset's and the request's values."""
-    prompt_input: Any
-
     def __init__(self, attempt: "Attempt") -> None:
         self._attempt = attempt
         asked = attempt.run.assignment
@@ -58,6 +54,15 @@ class Context(Generic[Deps]):
         self.metadata = asked.metadata
         self.deps: Deps = attempt.registry.deps
         self.llm = LLM(attempt)
+
+    @property
+    def settings(self) -> Any:
+        """The agent's `Settings`, with the preset's and the request's values."""
+        return self._attempt.validated["settings"]
+
+    @property
+    def prompt_input(self) -> Any:
+        return self._attempt.validated["prompt_input"]
 
     @cached_property
     def memory(self) -> RunMemory:

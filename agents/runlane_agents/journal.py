@@ -146,6 +146,7 @@ class Journal:
         """End the attempt. Only tasks inside a step are cancelled: others may be a shared library's."""
         self.closed = True
         self.parking.stir()
+        self._end = self.parking.suspend = _ignore  # no cycle is left through the attempt
         for task in self._tasks.values():
             if task and task is not asyncio.current_task():
                 task.cancel()
@@ -269,3 +270,7 @@ def _is_cancelling(error: BaseException) -> bool:
     """A `CancelledError` that nobody asked of this task is a fault like any other."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def _ignore(outcome: Outcome) -> None:
+    pass

@@ -35,7 +35,8 @@ class Parking:
         rest: Callable[[Suspended | None], None],
     ) -> None:
         self.linger_seconds = 0.0
-        self._signals, self._root, self._suspend, self._rest = signals, root, suspend, rest
+        self.suspend = suspend
+        self._signals, self._root, self._rest = signals, root, rest
         self._working = self._changes = self._pins = 0
         self._parked: dict[asyncio.Future[None], Wait] = {}
         self._by_signal: dict[str | None, asyncio.Future[None]] = {}
@@ -123,7 +124,7 @@ class Parking:
     def _suspend_or_rest(self, outcome: Suspended, linger_until: float) -> None:
         loop = asyncio.get_running_loop()
         if not self._pins and not self._root.has_deadline(loop.time()) and loop.time() >= linger_until:
-            return self._suspend(outcome)
+            return self.suspend(outcome)
         was_resting = self._resting
         self._resting = loop.call_later(RECONSIDER_SECONDS, self._suspend_or_rest, outcome, linger_until)
         return None if was_resting else self._rest(outcome)

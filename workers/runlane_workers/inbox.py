@@ -19,6 +19,7 @@ log = structlog.get_logger("runlane")
 
 MAX_MESSAGES = 64
 LOST_RACE_SECONDS = 0.05
+TICKS_TO_CALL_A_MODEL = 4
 
 
 class Inbox:
@@ -71,8 +72,8 @@ class Inbox:
             self._batcher.submit(take, self._note)
         with suppress(RunlaneError):  # `_note` has logged it
             self._has_more = await self._batcher.write({"op": "left_in_inbox"}) > 0
-        if not self._has_more:  # the run that was just claimed calls its model first
-            for _ in range(4):
+        if not self._has_more:  # a run that was claimed with this flush goes first
+            for _ in range(TICKS_TO_CALL_A_MODEL):
                 await asyncio.sleep(0)
         if self._missed:  # another worker is reading the same messages; leave them to it
             await asyncio.sleep(LOST_RACE_SECONDS)

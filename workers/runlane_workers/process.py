@@ -39,7 +39,7 @@ def run_worker(registry: Registry, settings: Settings, services: Sequence[Servic
         signal.signal(number, lambda *_: thread.ask_to_stop())
     thread.start()
     gc.freeze()  # what start-up loaded lives for good, and need not be scanned again
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(50_000, 10, 10)
     controller.start()
     thread.stop()
     if thread.failure:

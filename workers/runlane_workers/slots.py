@@ -3,7 +3,7 @@
 from runlane_workers.host import RedisHost
 
 # More at once would keep the loop from the chunks of runs that are already streaming.
-MAX_CLAIM = 64
+MAX_CLAIM = 32
 MAX_SUSPECTS = 32
 SUSPECT_AT, ISOLATED_AT = 2, 3  # crashes; runs.lua sorts runs into queues by the same counts
 

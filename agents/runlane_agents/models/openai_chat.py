@@ -90,7 +90,7 @@ class OpenAIChatClient(BaseLLMClient):
                 for call in message.tool_calls
             ]
             wire.update(message.provider_data.get(self._key, {}))
-        elif images := request.images_of(message):
+        elif message.files and (images := request.images_of(message)):
             text = [{"type": "text", "text": message.content}] if message.content else []
             wire["content"] = text + [
                 {"type": "image_url", "image_url": {"url": data_url(i)}} for i in images
