@@ -7,7 +7,7 @@ runs, turns
     A batch is encoded, queued at once and timed to its last result. Shorter batches come first, to warm
     the worker and to size the batch. Each turn has a conversation of its own with 20 messages, and makes
     three model calls: two that call a tool, and one that streams 20 tokens. Runlane's memory jobs, which
-    no peer has, cost it time where they fall inside the batch.
+    no peer has, mostly fall after the batch; the last column counts them all.
 tokens
     800 streams are opened, then fed in turn, each token in a write of its own. The model stays up to
     10 tokens a stream ahead of the subscriber, at up to 200,000 a second in all. So there is always more
@@ -59,13 +59,15 @@ async def _batch_rate(contestant: Contestant, script: Script, seconds: float) ->
     rig, count = contestant.rig, 50
     while True:
         messages = await contestant.prepare(script, count)
-        unscripted, meter, began = rig.board.unscripted, Meter(rig), time.monotonic()
+        meter, began = Meter(rig), time.monotonic()
         await contestant.send(messages)
         await rig.finish()
         elapsed = rig.subscriber.last_completed_at - began
+        cpu = meter.read()
+        await contestant.settle()
         if elapsed >= 0.6 * seconds and rig.subscriber.completed > count + 1:
-            details = {"background calls a run": (rig.board.unscripted - unscripted) / count}
-            return Sample(count / elapsed, count, meter.read(), details if script.history else {})
+            details = {"µs with its memory job": meter.read().worker / count * 1e6}
+            return Sample(count / elapsed, count, cpu, details if script.history else {})
         # A small batch understates the rate, so one of middling length comes before the real one.
         count = max(count, round(count / elapsed * (seconds if elapsed > seconds / 8 else seconds / 4)))
 

@@ -47,6 +47,9 @@ class Contestant(ABC):
             pipeline.rpush(history_key(conversation_id), *messages)
         await pipeline.execute()
 
+    async def settle(self) -> None:  # noqa: B027
+        """Wait for the work that completed runs have left behind."""
+
     async def start(self, in_flight: int = 0, workers: int = 1) -> None:
         """Start workers that can each hold `in_flight` runs, and wait until one has completed a run."""
         for _ in range(workers):

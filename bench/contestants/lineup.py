@@ -26,6 +26,12 @@ class Runlane(Contestant):
     async def send(self, messages: list[bytes]) -> None:
         await self.push("runlane:inbox", messages)
 
+    async def settle(self) -> None:
+        pending = ["runlane:timers", "runlane:queues"]
+        workers = await self.rig.redis.zrange("runlane:workers", 0, -1)
+        while await self.rig.redis.exists(*pending, *(b"runlane:held:" + each for each in workers)):
+            await asyncio.sleep(0.02)
+
     async def seed(self, conversation_ids: list[str]) -> None:
         # Imported here so that the peers can be measured while Runlane is broken.
         from runlane import Client, Message

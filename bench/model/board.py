@@ -14,7 +14,6 @@ class Board(ctypes.Structure):
         # Written by the model.
         ("emitted", ctypes.c_int64),  # scripted tokens written
         ("endless", ctypes.c_int64),  # endless streams open
-        ("unscripted", ctypes.c_int64),  # calls that carried no script
         ("answer_ns", ctypes.c_int64),  # from reading the latest request to writing its reply
         # Written by the benchmark.
         ("received", ctypes.c_int64),  # tokens that have reached the subscriber

@@ -52,7 +52,6 @@ class _Connection(asyncio.Protocol):
     def _reply(self, body: bytes) -> bytes:
         found = find_script(body)
         if found is None:
-            self._board.unscripted += 1
             return wire.UNSCRIPTED
         script, at = found
         if script.history and body.count(b'"role":', 0, at) <= script.history:

@@ -32,7 +32,7 @@ async def _first_chunk_ms(stage: Stage) -> list[tuple[float, str]]:
 
 
 async def beside_a_batch() -> None:
-    for name, script in (("that never wait", Script()), ("of 10 s each", WAITING)):
+    for name, script in (("that never wait", Script()), ("of 2 s each", Script(tokens=10, pace=5))):
         async with open_stage() as stage:
             show("a chat on an idle worker", *await _first_chunk_ms(stage))
             batch = await stage.client.send_many("chat", [script.prompt] * BATCH, group="batch")

@@ -42,7 +42,7 @@ def _object(text: str) -> dict[str, Any] | None:
 
 
 def _example(schema: dict[str, Any], definitions: dict[str, Any], depth: int = 0) -> Any:
-    """The least that has the schema's shape. It may break a finer rule, such as a pattern."""
+    """The least that has the schema's shape, with one item in an outer list. It may break a pattern."""
 
     def of(part: dict[str, Any]) -> Any:
         return _example(part, definitions, depth + 1) if depth < MAX_DEPTH else None
@@ -52,12 +52,14 @@ def _example(schema: dict[str, Any], definitions: dict[str, Any], depth: int = 0
             return of(definitions[reference.rpartition("/")[2]])
         case {"const": value} | {"default": value} | {"enum": [value, *_]}:
             return value
-        case {"anyOf": [*_, option]} | {"oneOf": [*_, option]}:  # null comes last, and ends a recursion
-            return of(option)
+        case {"anyOf": [*options]} | {"oneOf": [*options]}:  # null ends a recursion
+            return None if {"type": "null"} in options else of(options[0])
         case {"type": "object"}:
             return {name: of(schema["properties"][name]) for name in schema.get("required", ())}
         case {"type": "array"}:
-            return [of(schema.get("items", {}))] * schema.get("minItems", 0)
+            return [of(schema.get("items", {}))] * schema.get(
+                "minItems", int(depth <= 1 and schema.get("maxItems") != 0)
+            )
         case {"type": "integer" | "number"}:
             return schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
     return _FORMATS.get(schema.get("format", "")) or _PLAIN.get(str(schema.get("type")))

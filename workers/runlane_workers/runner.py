@@ -16,7 +16,7 @@ from runlane_schemas.errors import ErrorInfo, RunlaneError
 from runlane_schemas.ids import new_id
 from runlane_workers.host import RedisHost, Shared
 from runlane_workers.settings import Settings
-from runlane_workers.slots import Slots
+from runlane_workers.slots import LOW_GAP_SECONDS, Slots
 from runlane_workers.store import ops
 from runlane_workers.store.address import Link
 from runlane_workers.store.batcher import Batcher, StoreError, op, present
@@ -106,7 +106,15 @@ class Runner:
             self._start(claimed, token)
         if "held" in reply:
             self._audit(reply["held"] or {})
-        return 0 if reply["mail"] or (reply["runs"] and reply.get("more")) else reply["next_ms"] / 1000
+        return self._pause_after(reply)
+
+    def _pause_after(self, reply: dict[str, Any]) -> float:
+        left = reply["left"]
+        if reply["mail"] or (reply["runs"] and any(each != "low" for each in left)):
+            return 0
+        if "low" in left and not self.is_draining and self.slots.has_room_for_low():
+            return 0 if len(reply["runs"]) > 1 else LOW_GAP_SECONDS
+        return float(reply["next_ms"] / 1000)
 
     def _set_clock(self, offset: float) -> None:
         """A reply's delay only ever lowers the offset, so the highest is the best, unless a clock jumped."""

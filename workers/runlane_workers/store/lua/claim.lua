@@ -107,7 +107,7 @@ local function collect_mail(worker)
 end
 
 function writes.claim(op)
-  local reply = {runs = {}, bytes = 0, now_ms = now, next_ms = fire_timers()}
+  local reply = {runs = {}, left = {}, bytes = 0, now_ms = now, next_ms = fire_timers()}
   reply.mail = collect_mail(op.worker)
   if op.housekeeping then gather_prioritised() end
   local queues = served_queues(op.worker)
@@ -115,7 +115,7 @@ function writes.claim(op)
     take(queues[want[1]], math.min(want[2], op.count - #reply.runs), op, reply)
   end
   if op.lent and #reply.runs == 0 then take_lent(op, reply) end
-  for _, left in pairs(queues) do reply.more = reply.more or #left > 0 end
+  for class, left in pairs(queues) do reply.left[#reply.left + 1] = #left > 0 and class or nil end
   reply.cooling = call('SMEMBERS', COOLING)
   if op.audit then reply.held = get_fields(key('held', op.worker)) end
   return reply
