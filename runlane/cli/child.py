@@ -4,7 +4,6 @@ The child writes a byte to it once it has started. It sees the socket close when
 that happens, and then stops too.
 """
 
-import asyncio
 import os
 import select
 import signal
@@ -13,12 +12,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from runlane_workers.worker import Worker
+from collections.abc import Sequence
+from contextlib import suppress
 
 LEAVE_SECONDS = 10
 
@@ -54,18 +49,7 @@ class Lifeline:
         self._socket.set_inheritable(False)
         threading.Thread(target=self._follow_parent, args=[grace_seconds], daemon=True).start()
 
-    @asynccontextmanager
-    async def report_start(self, worker: "Worker") -> AsyncIterator[None]:
-        """A `Service`."""
-        reporting = asyncio.create_task(self._report_when_ready(worker))
-        try:
-            yield
-        finally:
-            reporting.cancel()
-
-    async def _report_when_ready(self, worker: "Worker") -> None:
-        while not worker.is_ready:
-            await asyncio.sleep(0.01)
+    def report_start(self) -> None:
         with suppress(ConnectionError):
             self._socket.send(b"!")
 

@@ -58,14 +58,14 @@ def worker(
         shared = [f"--concurrency={settings.concurrency}", f"--agents={agents}", module]
         ports = [[f"--health-port={health_port + n}"] if health_port else [] for n in range(processes)]
         sys.exit(Supervisor([[*port, *shared] for port in ports]).run())
-    tie = [] if lifeline is None else [Lifeline(lifeline, settings.grace_seconds).report_start]
+    on_ready = None if lifeline is None else Lifeline(lifeline, settings.grace_seconds).report_start
 
     from runlane_agents.registry import Registry
     from runlane_workers.process import run_worker
     from runlane_workers.services import services_for
 
     registry = Registry.of(load_module(module), _listed(agents), _default_models(settings, scripted_url))
-    sys.exit(run_worker(registry, settings, [*services_for(settings, health_port), *tie]))
+    sys.exit(run_worker(registry, settings, services_for(settings, health_port), on_ready))
 
 
 @click.command()

@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
@@ -22,7 +22,9 @@ log = structlog.get_logger("runlane")
 EXIT_SECONDS = 3
 
 
-def run_worker(registry: Registry, settings: Settings, services: Sequence[Service] = ()) -> int:
+def run_worker(
+    registry: Registry, settings: Settings, services: Sequence[Service], on_ready: Callable[[], None] | None
+) -> int:
     """Serve until SIGTERM, SIGINT or Celery's `shutdown`. Call it from the main thread."""
     _allow_a_socket_for_every_run()
 
@@ -33,11 +35,15 @@ def run_worker(registry: Registry, settings: Settings, services: Sequence[Servic
         deadline.daemon = True
         deadline.start()
 
-    thread = LoopThread(Worker(registry, settings, services), stop_celery)
+    worker = Worker(registry, settings, services)
+    thread = LoopThread(worker, stop_celery)
     controller = celery_worker(thread)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: thread.ask_to_stop())
     thread.start()
+    if on_ready:
+        on_ready()
+    log.info("worker ready", worker=worker.id, agents=list(registry.agents), redis=worker.address.label)
     gc.freeze()  # what start-up loaded lives for good, and need not be scanned again
     gc.set_threshold(50_000, 10, 10)
     controller.start()

@@ -51,7 +51,7 @@ class Worker:
         """Drain for the grace period; asked again, hand everything back at once."""
         (self._hurry if self.stopping.is_set() else self.stopping).set()
 
-    async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
+    async def serve(self, on_ready: Callable[[], object]) -> None:
         scope_tasks(asyncio.get_running_loop())
         self.registry.check()
         await check_server(self.address)
@@ -67,9 +67,6 @@ class Worker:
             subscriptions.add(self.batcher.key(f"worker:{self.id}"), self.runner.on_notice)
             await self._join()
             stack.push_async_callback(self._leave)
-            log.info(
-                "worker ready", worker=self.id, agents=list(self.registry.agents), redis=self.address.label
-            )
             on_ready()
             await _first_of(self.runner.claim_forever(), self._take_then_drain())
 
