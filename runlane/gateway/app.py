@@ -46,6 +46,9 @@ def _with_shortcut(app: FastAPI) -> ASGIApp:
             response = await runs.submit(http)
         except EXPECTED as error:
             response = await answer_error(http, error)
+        except Exception as error:
+            await (await answer_error(http, error))(scope, receive, send)
+            raise  # for the server to log
         return await response(scope, receive, send)
 
     return dispatch

@@ -15,7 +15,8 @@ from runlane_schemas.messages import Message
 from runlane_schemas.requests import read_json
 from runlane_schemas.runs import AgentInfo
 
-_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
+_DATA_URL = re.compile(r"data:(image/[\w.+-]+)(?:;[\w-]+=[^;,]*)*;base64,", re.IGNORECASE)
+_MEDIA_TYPE_ALIASES = {"image/jpg": "image/jpeg"}
 
 
 class ImageUrl(BaseModel):
@@ -25,6 +26,7 @@ class ImageUrl(BaseModel):
 class ContentPart(BaseModel):
     type: Literal["text", "refusal", "image_url"]
     text: str = ""
+    refusal: str | None = None
     image_url: ImageUrl | None = None
 
 
@@ -35,12 +37,14 @@ class ChatMessage(BaseModel):
     @property
     def text(self) -> str:
         if isinstance(self.content, list):
-            return "\n".join(part.text for part in self.content if part.text)
+            return "\n".join(filter(None, (part.text or part.refusal for part in self.content)))
         return self.content or ""
 
     @property
     def image_urls(self) -> list[str]:
         parts = self.content if isinstance(self.content, list) else []
+        if any(part.type == "image_url" and not part.image_url for part in parts):
+            raise Refused('messages: an image part needs "image_url": {"url": ...}')
         return [part.image_url.url for part in parts if part.image_url]
 
 
@@ -120,5 +124,7 @@ async def _upload_images(
             data = b64decode(url[head.end() :].encode(), validate=True)
         except binascii.Error:
             raise Refused("messages: an image is not valid base64") from None
-        ids.append((await client.upload(data, "image", media_type=head[1], user_id=user_id)).id)
+        written = head[1].lower()
+        media_type = _MEDIA_TYPE_ALIASES.get(written, written)
+        ids.append((await client.upload(data, "image", media_type=media_type, user_id=user_id)).id)
     return ids

@@ -16,7 +16,7 @@ class OneWayText:
         self._steps: dict[str, str] = {}
         self._sent = ""
         # "Let me look that up" is no part of the result, and only a later tool call gives it away.
-        self._hold_chars: float = PREAMBLE_CHARS if agent.tools else 0
+        self._hold_chars: float = PREAMBLE_CHARS if agent.tools or agent.accepts_files else 0
         if not may_be_text(agent.output_schema):
             self._hold_chars = math.inf
 

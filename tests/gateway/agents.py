@@ -45,6 +45,12 @@ async def _looks_up(request):
         yield "end"
 
 
+def _lists_files(request):
+    if request.messages[-1].role == "user":
+        return ["Let me see the files.", call("list_files")]
+    return "There are none."
+
+
 def _recites(request):
     said = [f"{each.role}: {each.content}" for each in request.messages]
     return "\n".join(said + [image.data.decode() for image in request.images.values()])
@@ -72,6 +78,7 @@ restarting = Agent("restarting", model=ScriptedModel(_starts_over))
 wavering = Agent("wavering", model=ScriptedModel(_wavers))
 looking = Agent("looking", model=ScriptedModel(_looks_up), tools=[refund_status])
 reciting = Agent("reciting", model=ScriptedModel(_recites), accepts_files=True)
+filing = Agent("filing", model=ScriptedModel(_lists_files), accepts_files=True)
 cashier = Agent("cashier", model=OBEY, tools=[refund])
 curt = Agent("curt", model=ScriptedModel(lambda request: Reply("cut o", finish_reason="length")))
 

@@ -97,6 +97,24 @@ def test_images_become_files(sdk):
             ask(sdk, model, content)
 
 
+@pytest.mark.parametrize("media_type", ["image/jpg", "image/JPEG", "image/png;name=a.png"])
+def test_an_image_reaches_the_model_however_its_type_is_spelt(sdk, media_type):
+    url = f"data:{media_type};base64,{b64encode(b'pixels').decode()}"
+    content = [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": url}}]
+    assert ask(sdk, "reciting", content).choices[0].message.content == "user: See\npixels"
+
+
+def test_an_image_part_without_its_url_is_refused(sdk):
+    with pytest.raises(openai.BadRequestError, match="image_url"):
+        ask(sdk, "reciting", [{"type": "image_url", "url": "data:image/png;base64,AAAA"}])
+
+
+def test_an_earlier_refusal_stays_in_the_history(sdk):
+    refusal = {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}
+    recited = ask(sdk, "reciting", "B", user("A"), refusal).choices[0].message.content
+    assert recited == "user: A\nassistant: No.\nuser: B"
+
+
 def test_an_agent_that_streams_nothing_still_answers(answer):
     assert json.loads(answer("triage", '{"text": "fire"}'))["text"] == "fire"
     with pytest.raises(openai.BadRequestError, match="takes JSON"):
@@ -105,6 +123,7 @@ def test_an_agent_that_streams_nothing_still_answers(answer):
 
 def test_a_remark_before_a_tool_call_is_no_part_of_the_answer(answer):
     assert answer("looking", "short") == "It is on its way."
+    assert answer("filing", "Which files?") == "There are none."  # its only tools come with `accepts_files`
 
 
 def test_a_long_answer_after_a_tool_call_streams(served, sdk):

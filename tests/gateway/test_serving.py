@@ -9,6 +9,8 @@ import httpx2
 import pytest
 
 from runlane.gateway import holding
+from runlane.gateway.app import create_app
+from runlane.gateway.routing import Backend
 from runlane.local_redis import LocalRedis
 from tests.gateway.helpers import TOKEN, events, refusal, send, start_gateway
 
@@ -110,6 +112,15 @@ def test_it_is_alive_but_not_ready_without_redis(deploy):
         gateway = start_gateway(deploy(redis.url))
     assert httpx2.get(f"{gateway.url}/healthz", trust_env=False).status_code == 204
     assert refusal(httpx2.get(f"{gateway.url}/readyz", trust_env=False, timeout=30)) == (503, "unavailable")
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_fault_of_the_gateways_own_has_the_usual_shape(method):
+    app = create_app(Backend(client=None, resumable=holding.Held(), chats=holding.Held()), token=None)
+    transport = httpx2.ASGITransport(app, raise_app_exceptions=False)
+    async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        response = await http.request(method, "/runs", json={"agent": "echo", "input": ""})
+    assert refusal(response) == (500, "internal_error")
 
 
 async def test_an_open_stream_gets_keep_alive_comments(monkeypatch):
