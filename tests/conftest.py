@@ -5,7 +5,7 @@ import os
 import pytest
 
 from runlane.local_redis import LocalRedis, redis_program
-from tests.support.deployment import Deployment, clean_environment
+from tests.support.deployment import Deployment, clean_environment, with_a_worker
 from tests.support.needs import missing
 
 for name in os.environ.keys() - clean_environment().keys():
@@ -43,12 +43,9 @@ def deploy(request, tmp_path_factory, redis_server):
 @pytest.fixture(scope="module")
 def served(request, tmp_path_factory, redis_server):
     """One worker for a whole module. It must end cleanly, and leave no key that never expires."""
-    deployment = Deployment(redis_server.url, tmp_path_factory.mktemp("served"), request.module.__name__)
-    try:
-        deployment.worker()
+    directory = tmp_path_factory.mktemp("served")
+    with with_a_worker(redis_server.url, directory, request.module.__name__) as deployment:
         yield deployment
-    finally:
-        deployment.close(check_for_leaks=True)
 
 
 @pytest.fixture

@@ -1,18 +1,15 @@
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import with_a_worker
 
 AGENTS = "tests.cli.agents"
 
 
 @pytest.fixture(scope="package")
 def served(tmp_path_factory, redis_server):
-    deployment = Deployment(redis_server.url, tmp_path_factory.mktemp("cli"), AGENTS)
-    try:
-        deployment.worker()
+    directory = tmp_path_factory.mktemp("cli")
+    with with_a_worker(redis_server.url, directory, AGENTS, check_for_leaks=False) as deployment:
         yield deployment
-    finally:
-        deployment.close()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import redis
@@ -157,9 +158,8 @@ class Deployment:
         try:
             if check_for_leaks:
                 self.wait_until_idle()
-                assert [each.stop() for each in self.processes if each.is_alive].count(0) == len(
-                    self.processes
-                )
+                statuses = [each.stop() for each in self.processes if each.is_alive]
+                assert statuses == [0] * len(self.processes)
                 assert self.leaked_keys() == []
         finally:
             for each in self.processes:
@@ -168,3 +168,14 @@ class Deployment:
                     print(f"--- process {each.pid}\n{each.output[-6000:]}")
         for each in self.processes:
             assert [fault for fault in STORE_FAULTS if fault in each.output] == []
+
+
+@contextmanager
+def with_a_worker(url, directory, module, *, check_for_leaks=True):
+    """A deployment for several tests to share."""
+    deployment = Deployment(url, directory, module)
+    try:
+        deployment.worker()
+        yield deployment
+    finally:
+        deployment.close(check_for_leaks=check_for_leaks)

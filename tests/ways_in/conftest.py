@@ -1,18 +1,14 @@
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import with_a_worker
 
 AGENTS = "tests.ways_in.agents"
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, redis_server):
-    deployment = Deployment(redis_server.url, tmp_path_factory.mktemp("served"), AGENTS)
-    try:
-        deployment.worker()
+    with with_a_worker(redis_server.url, tmp_path_factory.mktemp("served"), AGENTS) as deployment:
         yield deployment
-    finally:
-        deployment.close(check_for_leaks=True)
 
 
 @pytest.fixture
