@@ -124,15 +124,12 @@ def _check_names(agent: BaseAgent[Any, Any]) -> None:
     if not isinstance(agent.key, str) or not re.fullmatch(KEY_PATTERN, agent.key):
         raise UsageError("key: give up to 64 of A-Z a-z 0-9 _ . -")
     for name in dir(agent):
-        if (
-            name not in ATTRIBUTES
-            and not name.startswith("_")
-            and not callable(getattr(type(agent), name, 0))
-        ):
-            # Only a near miss of something left unset is taken for a typing mistake.
-            for meant in get_close_matches(name, ATTRIBUTES, n=1, cutoff=0.88):
-                if getattr(agent, meant) is getattr(BaseAgent, meant):
-                    raise UsageError(f"unknown attribute {name!r}; did you mean {meant!r}?")
+        if name in ATTRIBUTES or name.startswith("_") or callable(getattr(type(agent), name, None)):
+            continue
+        # Only a near miss of something left unset is taken for a typing mistake.
+        for meant in get_close_matches(name, ATTRIBUTES, n=1, cutoff=0.88):
+            if getattr(agent, meant) is getattr(BaseAgent, meant):
+                raise UsageError(f"unknown attribute {name!r}; did you mean {meant!r}?")
 
 
 def _check_placeholders(agent: BaseAgent[Any, Any]) -> None:

@@ -21,7 +21,7 @@ def is_query(value: object) -> bool:
     return "django.db.models" in sys.modules and isinstance(value, sys.modules["django.db.models"].QuerySet)
 
 
-async def tidily(call: Awaitable[Any]) -> Any:
+async def closing_old_connections(call: Awaitable[Any]) -> Any:
     """All async queries share one thread's connection, so it is left alone while it serves another call."""
     global _async_calls
     _async_calls, failed = _async_calls + 1, True

@@ -68,12 +68,11 @@ class LLM:
 
     async def tools(self, targets: Sequence[Any] | None = None) -> dict[str, Tool]:
         """The given tools, or the agent's, by name."""
-        attempt = self._attempt
+        attempt, registry = self._attempt, self._attempt.registry
         tools = dict(FILE_TOOLS) if targets is None and attempt.agent.accepts_files else {}
         for target in attempt.declared.tools if targets is None else targets:
-            for each in (
-                await target.tools() if isinstance(target, ToolSource) else [attempt.registry.tool(target)]
-            ):
+            found = await target.tools() if isinstance(target, ToolSource) else [registry.tool(target)]
+            for each in found:
                 if each.name in tools and each.name not in FILE_TOOLS:
                     raise UsageError(f"two tools are called {each.name!r}; rename one")
                 tools[each.name] = each
@@ -103,9 +102,9 @@ class LLM:
 def _as_messages(prompt: Any, files: list[str]) -> list[Message]:
     if isinstance(prompt, list) and prompt and all(isinstance(each, Message) for each in prompt):
         return list(prompt)
-    return [
-        prompt if isinstance(prompt, Message) else Message(role="user", content=as_text(prompt), files=files)
-    ]
+    if isinstance(prompt, Message):
+        return [prompt]
+    return [Message(role="user", content=as_text(prompt), files=files)]
 
 
 def _laid_over(base: ModelOptions, over: ModelOptions | dict[str, Any] | None) -> ModelOptions:

@@ -57,9 +57,8 @@ class ModelStep:
     on_recorded: Callable[[Record, ModelTurn], None]
 
     async def run(self) -> ModelTurn:
-        turn = await self.attempt.journal.step(
-            Step("model", "chat", self._body, _TURN, settled=self._settled)
-        )
+        step = Step("model", "chat", self._body, _TURN, settled=self._settled)
+        turn = await self.attempt.journal.step(step)
         self.attempt.call_ids.update(call.id for call in turn.message.tool_calls)
         return turn
 

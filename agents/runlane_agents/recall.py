@@ -123,9 +123,8 @@ def page_of(text: str, offset: Any) -> str:
     if type(offset) is not int or offset < 0:
         raise ToolError("offset must be a whole number, 0 or more")
     end = offset + PAGE_CHARS
-    return text[offset:end] + (
-        f"\n[{len(text) - end} more characters from offset {end}]" if end < len(text) else ""
-    )
+    more = f"\n[{len(text) - end} more characters from offset {end}]" if end < len(text) else ""
+    return text[offset:end] + more
 
 
 def paged_parameters(name: str) -> dict[str, Any]:

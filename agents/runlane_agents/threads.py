@@ -18,7 +18,7 @@ _depth: ContextVar[int] = ContextVar("runlane_thread_depth", default=0)
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         work = function(*args, **kwargs)
-        return await (django_orm.tidily(work) if django_orm.is_in_use() else work)
+        return await (django_orm.closing_old_connections(work) if django_orm.is_in_use() else work)
     result = await asyncio.get_running_loop().run_in_executor(
         _pool(_depth.get()), copy_context().run, _in_thread, function, args, kwargs
     )

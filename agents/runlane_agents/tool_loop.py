@@ -82,9 +82,8 @@ class ToolLoop:
 
     async def _ask_model(self) -> ModelTurn:
         try:
-            turn = await ModelStep(
-                self.attempt, self.clients, await self._request(), self.stream, self._draft
-            ).run()
+            request = await self._request()
+            turn = await ModelStep(self.attempt, self.clients, request, self.stream, self._draft).run()
         except ContextOverflow:
             if self._shrunk or not (self.window and self.window.messages):
                 raise
@@ -108,9 +107,8 @@ class ToolLoop:
         messages = sendable([*window.messages, *self.messages] if window else self.messages)
         if any("stored" in message.metadata for message in messages):
             self.tools = {READ_STORED.name: READ_STORED, **self.tools}
-        shown, images = (
-            await attempt.ctx.files.attach(messages) if attempt.agent.accepts_files else (messages, {})
-        )
+        accepts_files = attempt.agent.accepts_files
+        shown, images = await attempt.ctx.files.attach(messages) if accepts_files else (messages, {})
         return ModelRequest(
             messages=shown,
             system="\n\n".join(filter(None, system)),

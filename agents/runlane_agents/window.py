@@ -38,9 +38,8 @@ async def notes_reaching(attempt: "Attempt", window: Window) -> str:
             agent: Any = keeper.instantiate()
             # The turn's own model is the fallback, since the memory model may be why the jobs are behind.
             defaults = attempt.registry.default_models
-            agent.model = list(
-                dict.fromkeys([*(keeper.models or defaults), *(attempt.declared.models or defaults)])
-            )
+            models = [*(keeper.models or defaults), *(attempt.declared.models or defaults)]
+            agent.model = list(dict.fromkeys(models))
             summary: Summary = await agent.fold(attempt.ctx)
             return summary
 

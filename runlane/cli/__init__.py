@@ -12,7 +12,7 @@ from runlane.cli.exits import Exit
 _COMMANDS = [
     ("dev", "serving", "Run Redis, a worker and the console, reloading on a change."),
     ("worker", "serving", "Serve a module's agents."),
-    ("serve", "serve", "Serve the HTTP gateway and the console."),
+    ("serve", "serving", "Serve the HTTP gateway and the console."),
     ("send", "sending", "Send a request and stream its answer."),
     ("watch", "sending", "Follow a run from its beginning."),
     ("retry", "sending", "Start a failed or cancelled run again."),

@@ -169,6 +169,5 @@ def _created(path: Path) -> Any:
 
 def _result(line: Line, final: FinalEvent) -> str:
     outcome = final.model_dump(include={"output", "error", "usage", "finish_reason"})
-    return (
-        to_json({"line": line.number, "run_id": final.run_id, "state": final.type, **outcome}).decode() + "\n"
-    )
+    result = {"line": line.number, "run_id": final.run_id, "state": final.type, **outcome}
+    return f"{to_json(result).decode()}\n"

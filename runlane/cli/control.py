@@ -59,9 +59,8 @@ def forget(user_id: str | None, conversation_id: str | None, as_json: bool) -> N
     Client().forget(user_id=user_id, conversation_id=conversation_id)
     if as_json:
         return write_json({"user_id": user_id, "conversation_id": conversation_id})
-    return write(
-        f"user {user_id} is forgotten\n" if user_id else f"conversation {conversation_id} is forgotten\n"
-    )
+    subject = f"user {user_id}" if user_id else f"conversation {conversation_id}"
+    return write(f"{subject} is forgotten\n")
 
 
 def _pending(client: Client) -> list[Waiting]:

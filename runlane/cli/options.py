@@ -23,23 +23,16 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
 def request_options(command: F) -> F:
     """Each is named as the request's field is."""
     as_object: dict[str, Any] = {"type": json_object, "metavar": "JSON"}
-    options: Callable[[F], F] = together(
+    options = (
         click.option("-u", "--user", "user_id", metavar="ID", help="Who is asking."),
         click.option("--metadata", **as_object, help="Your own data, returned on the final event."),
         click.option("--settings", **as_object, help="Values for the agent's open settings."),
         click.option("--prompt-input", **as_object, help="Values for the agent's system prompt."),
         click.option("--timeout", type=float, metavar="SECONDS", help="Running time before a run fails."),
     )
-    return options(command)
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,4 +1,4 @@
-"""Commands that run until stopped: `worker` and `dev`."""
+"""Commands that run until stopped: `worker`, `serve` and `dev`."""
 
 import importlib
 import sys
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from runlane_agents.agent import Model
 
 LAST_PORT = 65535
+_GATEWAY_MODULES = ("fastapi", "uvicorn", "httptools")
 
 _agents = click.option("--agents", default="", metavar="KEY,KEY", help="Serve only these.")
 
@@ -69,6 +70,20 @@ def worker(
 
 
 @click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, set RUNLANE_TOKEN.")
+@click.option("--port", type=click.IntRange(0, LAST_PORT), default=8000, show_default=True)
+def serve(host: str, port: int) -> None:
+    """Serve the HTTP API, the OpenAI-compatible endpoint and the console."""
+    if not all(map(find_spec, _GATEWAY_MODULES)):
+        raise UsageError("`runlane serve` needs an extra: pip install 'runlane[serve]'")
+    from runlane.gateway.serving import run_gateway
+
+    settings = Settings.load()
+    configure_logs(settings.log_level)
+    run_gateway(settings, host, port)
+
+
+@click.command()
 @click.argument("module")
 @_agents
 @click.option("--port", type=click.IntRange(1, LAST_PORT), default=8000, show_default=True)
@@ -77,7 +92,7 @@ def dev(module: str, agents: str, port: int) -> None:
 
     It uses RUNLANE_REDIS_URL, or else a private Redis; and RUNLANE_MODEL, or else a scripted model.
     """
-    if not all(map(find_spec, ("watchfiles", "fastapi", "uvicorn"))):
+    if not all(map(find_spec, ("watchfiles", *_GATEWAY_MODULES))):
         raise UsageError("`runlane dev` needs an extra: pip install 'runlane[dev]'")
     from runlane.cli.development import develop
 

@@ -57,9 +57,8 @@ def _example(schema: dict[str, Any], definitions: dict[str, Any], depth: int = 0
         case {"type": "object"}:
             return {name: of(schema["properties"][name]) for name in schema.get("required", ())}
         case {"type": "array"}:
-            return [of(schema.get("items", {}))] * schema.get(
-                "minItems", int(depth <= 1 and schema.get("maxItems") != 0)
-            )
+            count = schema.get("minItems", int(depth <= 1 and schema.get("maxItems") != 0))
+            return [of(schema.get("items", {}))] * count
         case {"type": "integer" | "number"}:
             return schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
     return _FORMATS.get(schema.get("format", "")) or _PLAIN.get(str(schema.get("type")))

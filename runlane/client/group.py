@@ -23,9 +23,8 @@ class AsyncGroup(Generic[Out]):
         self._connection, self.name, self._output = connection, checked_id(name, "group"), output
 
     async def counts(self) -> GroupCounts:
-        return GroupCounts.model_validate(
-            (await self._connection.batcher.read("group", name=self.name))["counts"] or {}
-        )
+        stored = await self._connection.batcher.read("group", name=self.name)
+        return GroupCounts.model_validate(stored["counts"] or {})
 
     async def wait(self, timeout: float | None = None) -> GroupCounts:
         """Return once every run has ended."""

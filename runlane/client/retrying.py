@@ -5,7 +5,7 @@ from pydantic_core import from_json, to_json
 from runlane_schemas.errors import Refused
 from runlane_schemas.ids import new_id
 from runlane_schemas.requests import Request
-from runlane_schemas.runs import Assignment, Record
+from runlane_schemas.runs import Assignment, Record, read_journal
 from runlane_workers.store import ops
 from runlane_workers.store.batcher import Batcher
 
@@ -29,7 +29,7 @@ async def retry(batcher: Batcher, run_id: str) -> str:
     else:
         accepting = ops.offspring(asked.model_copy(update=fresh)) | {"op": "accept"}
     accepting["fields"]["request"] = to_json(from_json(accepting["fields"]["request"]) | {"origin": origin})
-    records = {place: Record.model_validate_json(each) for place, each in (stored["journal"] or {}).items()}
+    records = read_journal(stored["journal"])
     error = from_json(stored["final"]).get("error", {})
     journal = {place: _as_inherited(record) for place, record in _sound(records, error).items()}
     reply = await batcher.write(accepting | {"retries": run_id, "journal": journal})

@@ -16,7 +16,7 @@ from runlane_schemas.errors import RunCancelled, RunFailed
 from runlane_schemas.events import EVENTS, Event, FinalEvent, parse_event
 from runlane_schemas.reports import RunDetail, RunInfo, StepInfo
 from runlane_schemas.requests import from_python
-from runlane_schemas.runs import Record
+from runlane_schemas.runs import Record, read_journal
 from runlane_workers.store import ops
 
 Out = TypeVar("Out", default=Any)
@@ -45,9 +45,8 @@ class AsyncRun(Generic[Out]):
         """Wait for the final event. `TimeoutError` leaves the run going."""
         try:
             async with asyncio.timeout(timeout):
-                return cast(
-                    FinalEvent, EVENTS.validate_json(await following.final_event(self._connection, self.id))
-                )
+                final = await following.final_event(self._connection, self.id)
+                return cast(FinalEvent, EVENTS.validate_json(final))
         except TimeoutError:
             raise TimeoutError(f"run {self.id} has not ended after {timeout} seconds") from None
 
@@ -70,9 +69,7 @@ class AsyncRun(Generic[Out]):
     async def info(self) -> RunDetail:
         """The run's state, and its steps with their timings and usage."""
         stored = await self._connection.batcher.read("run", id=self.id)
-        records = {
-            place: Record.model_validate_json(each) for place, each in (stored["journal"] or {}).items()
-        }
+        records = read_journal(stored["journal"])
         steps = [_step_info(place, record) for place, record in records.items() if record.began]
         return RunDetail(
             **dict(run_info(stored)),

@@ -20,15 +20,15 @@ from runlane.gateway.holding import EventStream, Interrupted
 from runlane.gateway.openapi import takes
 from runlane.gateway.operations import list_agents, read_agent
 from runlane.gateway.routing import backend_of
+from runlane.openai_wire import wire_finish_reason, wire_usage
 from runlane_schemas.errors import ErrorInfo, RunFailed, RunlaneError
 from runlane_schemas.events import EVENTS, Completed, Event
-from runlane_schemas.messages import Usage, as_text
+from runlane_schemas.messages import as_text
 from runlane_schemas.runs import AgentInfo
 
 router = APIRouter(prefix="/v1", tags=["OpenAI-compatible"])
 
 MAX_CHAT_BYTES = 16 * 1024 * 1024
-_FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
 
 
 @router.get("/models")
@@ -72,8 +72,9 @@ class _Completion:
     async def whole(self) -> dict[str, Any]:
         final = _completed(await self.run.final())
         message = {"role": "assistant", "content": _result_text(final)}
-        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(final)}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(final.usage)}
+        choice = {"index": 0, "message": message, "finish_reason": wire_finish_reason(final.finish_reason)}
+        usage = wire_usage(final.usage)
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": usage}
 
     async def frames(self, *, with_usage: bool) -> AsyncGenerator[str, None]:
         yield self._delta({"role": "assistant", "content": ""})
@@ -94,9 +95,9 @@ class _Completion:
     def _ending(self, new: str, final: Completed, with_usage: bool) -> str:
         rest = new + self._text.rest_of(_result_text(final))
         frames = [self._delta({"content": rest})] if rest else []
-        frames.append(self._delta({}, _finish_reason(final)))
+        frames.append(self._delta({}, wire_finish_reason(final.finish_reason)))
         if with_usage:
-            frames.append(self._frame(choices=[], usage=_usage(final.usage)))
+            frames.append(self._frame(choices=[], usage=wire_usage(final.usage)))
         return "".join(frames) + "data: [DONE]\n\n"
 
     def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> str:
@@ -126,17 +127,3 @@ def _completed(final: Event) -> Completed:
 
 def _result_text(final: Completed) -> str:
     return "" if final.output is None else as_text(final.output)
-
-
-def _finish_reason(final: Completed) -> str:
-    return _FINISH_REASONS.get(final.finish_reason or "", "stop")
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

@@ -17,13 +17,14 @@ from runlane.gateway.openapi import schema_of, takes
 from runlane.gateway.routing import Accepted, Limit, backend_of, client_of
 from runlane_schemas.errors import Refused
 from runlane_schemas.events import Event, FinalEvent
+from runlane_schemas.ids import TRACEPARENT_PATTERN
 from runlane_schemas.reports import RunDetail, RunInfo
 from runlane_schemas.requests import Command, Request, read_json, validate
 
 router = APIRouter(tags=["runs"])
 
 INBOX_WAIT_SECONDS = 2  # EventSource gives up at a 404, and the request may still be in the inbox
-_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
+_TRACEPARENT = re.compile(TRACEPARENT_PATTERN)
 _SEQ = re.compile(r"[0-9]{1,12}")
 
 

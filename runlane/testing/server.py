@@ -11,6 +11,7 @@ from threading import Thread
 from aiohttp import web
 from pydantic_core import from_json, to_json
 
+from runlane.openai_wire import wire_finish_reason, wire_usage
 from runlane_agents.models.base import (
     BaseLLMClient,
     ContextOverflow,
@@ -27,7 +28,7 @@ from runlane_agents.models.base import (
     ToolSchema,
 )
 from runlane_agents.models.calls import Json, tool_call
-from runlane_schemas.messages import Message, Usage
+from runlane_schemas.messages import Message
 
 # Subclasses come before their parents.
 ERROR_FORMS: list[tuple[type[Exception], int, str, str | None]] = [
@@ -143,20 +144,10 @@ def _last_chunk(finish: Finish, key: str, fields: Json) -> Json:
         }
         for index, call in enumerate(finish.tool_calls)
     ]
-    reasons = {"stop": "tool_calls" if calls else "stop", "length": "length", "refusal": "content_filter"}
+    reason = wire_finish_reason(finish.reason, "tool_calls" if calls else "stop")
     fields = {**fields, "tool_calls": calls} if calls else fields
-    choice = {"index": 0, key: fields, "finish_reason": reasons[finish.reason]}
-    return {"choices": [choice], "usage": _usage(finish.usage)}
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }
+    choice = {"index": 0, key: fields, "finish_reason": reason}
+    return {"choices": [choice], "usage": wire_usage(finish.usage)}
 
 
 def _error_form(error: Exception) -> tuple[int, Json]:

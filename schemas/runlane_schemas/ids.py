@@ -10,6 +10,7 @@ _ID = r"[A-Za-z0-9_+-][A-Za-z0-9_+.:@|=-]{0,127}"
 ID_PATTERN = f"^{_ID}$"
 _RUN_ID_PATTERN = f"^~?{_ID}$"
 KEY_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
+TRACEPARENT_PATTERN = r"^[0-9a-f-]{55}$"
 
 _DigitsOrId = Annotated[str, StringConstraints(pattern=ID_PATTERN)] | int
 _DigitsOrRunId = Annotated[str, StringConstraints(pattern=_RUN_ID_PATTERN)] | int

@@ -93,6 +93,11 @@ class Record(BaseModel):
         return self.model_dump_json(exclude_defaults=True)
 
 
+def read_journal(stored: dict[str, str] | None) -> dict[str, Record]:
+    """A run's records by place, from their stored form."""
+    return {place: Record.model_validate_json(each) for place, each in stored.items()} if stored else {}
+
+
 class Preset(BaseModel, extra="forbid"):
     """An agent and values for it, saved under a key of their own."""
 

@@ -18,7 +18,7 @@ from amqp.exceptions import FrameSyntaxError, NotFound, ResourceLocked
 from amqp.method_framing import frame_handler
 
 from runlane_schemas.errors import RunlaneError, UsageError
-from runlane_schemas.ids import ID_PATTERN, digest
+from runlane_schemas.ids import ID_PATTERN, TRACEPARENT_PATTERN, digest
 from runlane_workers.celery_messages import envelope_of
 from runlane_workers.intake import MAX_ENVELOPE_BYTES, Incoming
 from runlane_workers.store.batcher import MAX_BYTES, Op, op, present
@@ -40,11 +40,8 @@ class Broker:
         try:
             parts = urlsplit(url)
             # An "@" further on means that part of the password would be read, and logged, as the address.
-            if (
-                parts.scheme not in ("amqp", "amqps")
-                or not parts.hostname
-                or url.count("@") > parts.netloc.count("@")
-            ):
+            has_stray_at = url.count("@") > parts.netloc.count("@")
+            if parts.scheme not in ("amqp", "amqps") or not parts.hostname or has_stray_at:
                 raise ValueError
             self.label = f"{parts.hostname}:{parts.port or (5671 if parts.scheme == 'amqps' else 5672)}"
         except ValueError:
@@ -209,7 +206,7 @@ def _delivery(message: Any) -> Op:
     message_id, traceparent = message.properties.get("message_id"), headers.get("traceparent")
     if message_id and not re.fullmatch(ID_PATTERN, message_id):
         message_id = digest(ascii(message_id))
-    is_trace = isinstance(traceparent, str) and re.fullmatch("[0-9a-f-]{55}", traceparent)
+    is_trace = isinstance(traceparent, str) and re.fullmatch(TRACEPARENT_PATTERN, traceparent)
     defaults = present(id=message_id or None, traceparent=traceparent if is_trace else None)
     text = raw[:MAX_ENVELOPE_BYTES].decode(errors="backslashreplace")
     return {"raw": text, **_WithDefaults(raw, defaults).delivery()}

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -24,9 +25,8 @@ async def health_service(port: int, worker: Worker) -> AsyncIterator[None]:
         server = _Server(port, worker, metrics)
     except (OSError, OverflowError) as error:
         raise UsageError(f"--health-port: cannot listen on port {port}: {error}") from None
-    threading.Thread(
-        target=server.serve_forever, args=[POLL_SECONDS], name="runlane-health", daemon=True
-    ).start()
+    serve = partial(server.serve_forever, POLL_SECONDS)
+    threading.Thread(target=serve, name="runlane-health", daemon=True).start()
     try:
         yield
     finally:

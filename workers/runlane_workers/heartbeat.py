@@ -30,12 +30,8 @@ class Heartbeat:
     ) -> None:
         self.is_in_touch = True
         self.blocked_seconds = 0.0
-        self._main, self._settings, self._registration, self._on_rejoin = (
-            main,
-            settings,
-            registration,
-            on_rejoin,
-        )
+        self._main, self._settings = main, settings
+        self._registration, self._on_rejoin = registration, on_rejoin
         self._watched, self._watched_thread = asyncio.get_running_loop(), threading.get_ident()
         self._loop, self._stopped = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="runlane-heartbeat", daemon=True)

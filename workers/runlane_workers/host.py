@@ -15,7 +15,7 @@ from runlane_agents.host import Run, Suspended
 from runlane_agents.memory import Memory, Page
 from runlane_schemas.errors import RunlaneError
 from runlane_schemas.messages import FileInfo, Message, Summary, ToolCall
-from runlane_schemas.runs import Assignment, Preset, Record
+from runlane_schemas.runs import Assignment, Preset, Record, read_journal
 from runlane_workers.settings import ModelLimit
 from runlane_workers.store import ops
 from runlane_workers.store.address import FAULTS, Link
@@ -231,16 +231,14 @@ def _with_limit(name: str, limit: ModelLimit) -> dict[str, Any]:
 
 
 def _read_run(claimed: dict[str, Any]) -> Run:
-    window, journal = claimed.get("window"), claimed.get("journal")
+    window = claimed.get("window")
     return Run(
         id=claimed["id"],
         seed=f"{claimed['id']} {claimed['stamp']}",
         assignment=Assignment.model_validate_json(claimed["request"]),
         attempt=claimed["attempt"],
         preset=Preset.model_validate_json(claimed["preset"]) if "preset" in claimed else None,
-        records={place: Record.model_validate_json(each) for place, each in journal.items()}
-        if journal
-        else {},
+        records=read_journal(claimed.get("journal")),
         signals=claimed.get("signals") or {},
         window=Page(window["start"], window["stored"] or ()) if window else _NO_WINDOW,
         summary=Summary.model_validate(claimed["summary"]) if window else _NO_SUMMARY,

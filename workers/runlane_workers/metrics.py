@@ -58,9 +58,8 @@ class Metrics(Watcher):
 
     def ended(self, held: RedisHost, outcome: Outcome | None) -> None:
         code = outcome.error.code if isinstance(outcome, Failed) else ""
-        self._attempts.labels(
-            held.agent, type(outcome).__name__.lower() if outcome else "dropped", code
-        ).inc()
+        ending = type(outcome).__name__.lower() if outcome else "dropped"
+        self._attempts.labels(held.agent, ending, code).inc()
         self._duration.labels(held.agent).observe(max(0, held.now() - held.claimed_at))
 
     def _counter(self, name: str, about: str, *labels: str) -> Counter:

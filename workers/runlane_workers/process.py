@@ -55,7 +55,6 @@ def run_worker(
 
 def _allow_a_socket_for_every_run() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard < 0 else min(hard, 1 << 20)
     with suppress(ValueError):  # macOS has a lower ceiling than the one that it reports
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 1 << 20)), hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

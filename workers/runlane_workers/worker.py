@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 from pydantic_core import to_json
 
+from runlane_agents.declaration import Declaration
 from runlane_agents.memory import BYTES_PER_TOKEN
 from runlane_agents.registry import Registry
 from runlane_agents.scopes import scope_tasks
@@ -91,25 +92,23 @@ class Worker:
 
     def _registration(self) -> Op:
         settings, agents = self.settings, self.registry.agents
-        serves = {
-            key: to_json(
-                present(
-                    history_bytes=each.agent.history_tokens * BYTES_PER_TOKEN, limit=each.agent.concurrency
-                )
-            )
-            for key, each in agents.items()
-        }
+        ttl_seconds = settings.conversation_ttl_seconds
         return op(
             "register",
             worker=self.id,
-            serves=serves,
+            serves={key: _terms_of(each) for key, each in agents.items()},
             catalogue={key: each.info().model_dump_json() for key, each in agents.items()},
             info=to_json({"agents": list(agents), "slots": settings.concurrency}),
             lease_ms=round(settings.lease_seconds * 1000),
             retention_ms=round(settings.retention_seconds * 1000),
-            conversation_ttl_ms=settings.conversation_ttl_seconds
-            and round(settings.conversation_ttl_seconds * 1000),
+            conversation_ttl_ms=ttl_seconds and round(ttl_seconds * 1000),
         )
+
+
+def _terms_of(declared: Declaration) -> bytes:
+    """What the store must know of an agent to hand out its runs."""
+    agent = declared.agent
+    return to_json(present(history_bytes=agent.history_tokens * BYTES_PER_TOKEN, limit=agent.concurrency))
 
 
 async def _first_of(*work: Coroutine[Any, Any, Any]) -> None:

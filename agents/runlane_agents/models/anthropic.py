@@ -99,12 +99,8 @@ class AnthropicClient(BaseLLMClient):
             for is_model, blocks in turns(request.messages, partial(self._blocks, request))
         ]
         # Thinking is bound to the exact messages before it, and those of past turns get summarised or cut.
-        asked = [
-            i
-            for i, m in enumerate(messages)
-            if m["role"] == "user" and m["content"][0]["type"] != "tool_result"
-        ]
-        _drop_thinking(messages[: asked[-1]])
+        last_question = max(place for place, message in enumerate(messages) if _is_question(message))
+        _drop_thinking(messages[:last_question])
         body: Json = {"model": self.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": messages}
         body.update(request.options.chosen(OPTION_NAMES))
         if request.system:
@@ -198,6 +194,10 @@ def _new_sdk(base_url: str, api_key: str | None, auth_token: str | None) -> Asyn
         # Zero is aiohttp's "no cap"; None would leave its default of 100.
         http_client=DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0), follow_redirects=False),
     )
+
+
+def _is_question(message: Json) -> bool:
+    return bool(message["role"] == "user" and message["content"][0]["type"] != "tool_result")
 
 
 def _drop_thinking(messages: list[Json]) -> bool:

@@ -120,9 +120,7 @@ class GeminiTurn(Turn):
             for part in candidate.get("content", {}).get("parts", ()):
                 self._read_part(part)
             if reason := candidate.get("finish_reason"):
-                if (
-                    reason not in FINISH_REASONS
-                ):  # Such as a malformed call, which another try may not repeat.
+                if reason not in FINISH_REASONS:  # Such as a malformed call; another try may do better.
                     raise self.faults.broken(f"the model gave up ({reason})")
                 self.reason = FINISH_REASONS[reason]
 

@@ -42,11 +42,9 @@ def _portable_call(call: ToolCall, uses: Counter[str], valid_id: re.Pattern[str]
     uses[call_id] += 1
     if uses[call_id] > 1 or not valid_id.fullmatch(call_id):
         call_id = "call_" + sha256(f"{uses[call_id]}:{call_id}".encode()).hexdigest()[:24]
-    return (
-        call
-        if (call_id, name) == (call.id, call.name)
-        else call.model_copy(update={"id": call_id, "name": name})
-    )
+    if (call_id, name) == (call.id, call.name):
+        return call
+    return call.model_copy(update={"id": call_id, "name": name})
 
 
 def turns(

@@ -92,9 +92,8 @@ class OpenAIChatClient(BaseLLMClient):
             wire.update(message.provider_data.get(self._key, {}))
         elif message.files and (images := request.images_of(message)):
             text = [{"type": "text", "text": message.content}] if message.content else []
-            wire["content"] = text + [
-                {"type": "image_url", "image_url": {"url": data_url(i)}} for i in images
-            ]
+            shown = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+            wire["content"] = [*text, *shown]
         return wire
 
 
@@ -180,9 +179,8 @@ class ChatTurn(Turn):
         index, call_id, named = piece.get("index"), piece.get("id"), piece.get("function") or {}
         name, arguments = named.get("name"), named.get("arguments")
         same_index = [call for call in self._calls if index is None or call.index == index]
-        call = next(
-            (c for c in reversed(same_index) if c.id == call_id), same_index[-1] if same_index else None
-        )
+        latest = same_index[-1] if same_index else None
+        call = next((each for each in reversed(same_index) if each.id == call_id), latest)
         if call is None or not call.is_continued_by(call_id, name):
             self._calls.append(call := PartialCall(index))
         call.id, call.name = call.id or call_id or "", call.name or name or ""

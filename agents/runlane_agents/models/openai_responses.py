@@ -63,9 +63,9 @@ class OpenAIResponsesClient(BaseLLMClient):
             return [{"role": "user", "content": [{"type": "input_text", "text": message.content}, *images]}]
         kept = message.provider_data.get(self._key, {})
         phase = {"phase": kept["phase"]} if "phase" in kept else {}
-        items: list[Json] = (
-            [{"role": "assistant", "content": message.content, **phase}] if message.content else []
-        )
+        items: list[Json] = []
+        if message.content:
+            items.append({"role": "assistant", "content": message.content, **phase})
         items += [
             {
                 "type": "function_call",

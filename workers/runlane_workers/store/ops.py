@@ -60,9 +60,8 @@ def _new_run(request: Request, kind: str, stored: str | bytes) -> Op:
 
 def final_tail(agent: str | None, conversation_id: str | None, user_id: str | None, metadata: Any) -> bytes:
     """The fields that every final event has, without the braces around them."""
-    return to_json(
-        {"agent": agent, "conversation_id": conversation_id, "user_id": user_id, "metadata": metadata}
-    )[1:-1]
+    fields = {"agent": agent, "conversation_id": conversation_id, "user_id": user_id, "metadata": metadata}
+    return to_json(fields)[1:-1]
 
 
 def _ms(time: datetime) -> int:
