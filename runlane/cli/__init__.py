@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -52,6 +53,8 @@ class _Commands(click.Group):
         try:
             return self._invoke_explaining(ctx)
         except KeyboardInterrupt:
+            # It may fall between the making of a client's call and its start.
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
             ctx.exit(Exit.INTERRUPTED)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit

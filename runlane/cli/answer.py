@@ -69,8 +69,8 @@ class AnswerView:
 
     def _write(self, text: str) -> None:
         if text:
+            self._is_mid_line = not text.endswith("\n")  # first, as Ctrl-C may follow the text at once
             write(text)
-            self._is_mid_line = not text.endswith("\n")
 
     def _remark(self, text: str) -> None:
         self.end_line()
