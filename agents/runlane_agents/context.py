@@ -1,7 +1,5 @@
 """`Context`: everything that an agent or a tool can know and do during a run."""
 
-import asyncio
-import concurrent.futures
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
@@ -146,7 +144,7 @@ class Context(Generic[Deps]):
     async def run(
         self, agent: AnyAgent | str, input: Any, *, key: str | None = None, **options: Unpack[ChildOptions]
     ) -> Any:
-        """Run an agent as a child, on any worker, holding no slot meanwhile. May raise `ChildFailed`."""
+        """Run an agent as a child, on any worker. Cancelling this cancels it. May raise `ChildFailed`."""
         return await run_child(self._attempt, agent, key, {"input": input, **options})
 
     def defer(self, target: Callable[..., Any] | AnyAgent | str, /, *args: Any, **kwargs: Any) -> None:
@@ -165,10 +163,7 @@ class Context(Generic[Deps]):
         if self._attempt.on_loop():
             work.close()
             raise UsageError("ctx.block_on is for plain functions; in an async one, use await")
-        try:
-            return asyncio.run_coroutine_threadsafe(work, self._attempt.loop).result()
-        except concurrent.futures.CancelledError:  # an `Exception`, which the caller might take for a fault
-            raise asyncio.CancelledError from None
+        return threads.wait_on(self._attempt.loop, work)
 
 
 def _result_adapter(fn: Callable[..., Any]) -> TypeAdapter[Any]:

@@ -85,6 +85,9 @@ class Host(Protocol):
     async def ask(self, call: ToolCall, seconds: float) -> None:
         """Ask for approval, unless already asked. The answer is the signal `approval <call id>`."""
 
+    def withdraw(self, signal: str) -> None:
+        """Nobody waits for this any more: cancel the child, or take back the request for approval."""
+
     async def permit(self, models: Sequence[str], tokens: int, ticket: str) -> str | None:
         """Name the first model that may be called now, or join a line and get the signal `ticket`."""
 

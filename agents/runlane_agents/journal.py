@@ -52,7 +52,6 @@ class Journal:
         self._host, self._end = host, end
         self._began = host.now()
         self._order = 0
-        self._may_linger = run.assignment.timeout is None  # lingering would count against it
         self._tasks: dict[str, asyncio.Task[Any] | None] = {}
         self._settled: defaultdict[str, list[tuple[str, Record]]] = defaultdict(list)
         for place, record in sorted(records.items(), key=lambda item: item[1].order):
@@ -68,15 +67,17 @@ class Journal:
             raise asyncio.CancelledError
         scope = current_scope.get()
         place, level = scope.next(series) if key is None else scope.keyed(key), scope.level
+        live = place in self._tasks
+        while other := self._tasks.get(place):  # an earlier try of the step around it left it running
+            await asyncio.wait([other], timeout=0.05)
         record = self._find(place, step, level)
         self._enter(place, level)
         try:
             if record.abandoned:
                 await asyncio.sleep(record.seconds * 2 + 1)  # what cancelled it before should do so again
                 record.abandoned, live = False, True
-            else:
-                live = record.state == "open"
             if record.state == "open":
+                live = True
                 await self._perform(place, record, step)
                 await self._host.saved()
             elif record.inherited:
@@ -185,8 +186,8 @@ class Journal:
 
     def _leave(self, place: str, record: Record, level: Level) -> None:
         del self._tasks[place]
-        if self._may_linger:  # a replay waits out an abandoned step again
-            self.parking.linger_seconds += record.seconds if record.abandoned else LINGER_SECONDS_PER_STEP
+        # A replay waits out an abandoned step again.
+        self.parking.linger_seconds += record.seconds if record.abandoned else LINGER_SECONDS_PER_STEP
         level.in_flight -= 1
         if not level.enclosed or level.in_flight:
             self.parking.working(-1)
@@ -203,6 +204,7 @@ class Journal:
                     raise
                 self.reset(place, record)
                 if self.back_off(place, record, error, step.retries):
+                    self._reopen_within(place)
                     continue
                 log.warning("step failed", kind=step.kind, step=step.name, exc_info=error)
                 if step.recover is None:
@@ -222,6 +224,9 @@ class Journal:
         try:
             with self._host.span(record):
                 return await step.body(place, record)
+        except BaseException:
+            inner.failed = True
+            raise
         finally:
             current_scope.reset(outer)
             inner.enclosed = False
@@ -256,6 +261,13 @@ class Journal:
             record.seconds = round(min(self._host.now() - record.began, self._host.now() - self._began), 3)
             self.save(place, record)
             self.reset(place, record)
+
+    def _reopen_within(self, place: str) -> None:
+        """What a try's timeout cut off is for the next try to do, not to wait out."""
+        for nested, record in self.records.items():
+            if record.abandoned and nested.startswith((f"{place}.", f"{place}[")):
+                record.abandoned = False
+                self.save(nested, record)
 
     def _result(self, place: str, record: Record, step: Step[T]) -> T:
         if record.error:

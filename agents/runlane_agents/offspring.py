@@ -1,5 +1,6 @@
 """The runs that a run starts: children, which it waits for, and jobs, which it does not."""
 
+import asyncio
 import inspect
 from typing import TYPE_CHECKING, Any
 
@@ -41,20 +42,30 @@ async def run_child(
     name = agent if isinstance(agent, str) else agent.key
     adapter: TypeAdapter[Any] = ANY if isinstance(agent, str) else adapter_for(io_types(agent)[1])
 
+    async def final_event(place: str, record: Record) -> str:
+        child_id = derived_id(attempt.run.seed, f"{place} {record.tries}")
+        try:
+            if not record.announced:
+                budget = await attempt.spending.for_child()
+                child = _assign(attempt, place, "child", agent=name, budget=budget, **fields)
+                await attempt.host.start(child.model_copy(update={"id": child_id}))
+                record.announced = True
+                attempt.journal.save(place, record)
+            return await attempt.journal.parking.until_signal("children", child_id)
+        except asyncio.CancelledError:
+            if not attempt.journal.closed:  # the agent's own code gave up on it; another try gets a new child
+                attempt.host.withdraw(child_id)
+                record.announced, record.tries = False, record.tries + 1
+            raise
+
     async def outcome(place: str, record: Record) -> Any:
-        child_id = derived_id(attempt.run.seed, place)
-        if not record.announced:
-            budget = await attempt.spending.for_child()
-            await attempt.host.start(_assign(attempt, place, "child", agent=name, budget=budget, **fields))
-            record.announced = True
-            attempt.journal.save(place, record)
-        final = EVENTS.validate_json(await attempt.journal.parking.until_signal("children", child_id))
+        final = EVENTS.validate_json(await final_event(place, record))
         record.usage = getattr(final, "usage", None)
         if final.type == "completed":
             return adapter.validate_json(to_json(final.output))
         if final.type == "failed":
-            raise ChildFailed(f"{name} failed: {final.error.message}", child_id, final.error.code)
-        raise ChildFailed(f"{name} was cancelled", child_id, "cancelled")
+            raise ChildFailed(f"{name} failed: {final.error.message}", final.run_id, final.error.code)
+        raise ChildFailed(f"{name} was cancelled", final.run_id, "cancelled")
 
     return await attempt.journal.step(Step("child", name, outcome, adapter, fingerprint(fields)), key=key)
 

@@ -46,7 +46,7 @@ class Parking:
         self._working += change
         self.stir()
         if self._parked and not self._working:
-            self._settle(self._changes, 2 * SETTLING_TICKS)
+            self._once_still(self._begin_waiting, self._changes)
 
     def stir(self) -> None:
         self._changes += 1
@@ -105,26 +105,28 @@ class Parking:
             self._by_signal.pop(wait.signal, None)
             self.working(+1)
 
-    def _settle(self, changes: int, ticks: int) -> None:
-        if changes != self._changes:
-            return
-        loop = asyncio.get_running_loop()
-        if ticks:  # other tasks may be on their way to a step
-            loop.call_soon(self._settle, changes, ticks - 1)
-            return
+    def _once_still(self, then: Callable[[], None], changes: int, ticks: int = 2 * SETTLING_TICKS) -> None:
+        """Other tasks may be on their way to a step, or have just been woken by a timeout."""
+        if changes == self._changes and ticks:
+            asyncio.get_running_loop().call_soon(self._once_still, then, changes, ticks - 1)
+        elif changes == self._changes:
+            then()
+
+    def _begin_waiting(self) -> None:
         waits = list(self._parked.values())
         signals = [wait.signal for wait in waits if wait.signal]
         wake_at = min((wait.until for wait in waits if wait.until), default=None)
-        ends_soon = (
-            waits[0].reason in ("children", "rate_limit") and self.linger_seconds >= MIN_LINGER_SECONDS
+        lingers = waits[0].reason in ("children", "rate_limit") and self.linger_seconds >= MIN_LINGER_SECONDS
+        seconds = min(self.linger_seconds, MAX_LINGER_SECONDS) if lingers else 0
+        self._suspend_or_rest(
+            Suspended(waits[0].reason, signals, wake_at), asyncio.get_running_loop().time() + seconds
         )
-        linger_until = loop.time() + min(self.linger_seconds, MAX_LINGER_SECONDS) if ends_soon else 0
-        self._suspend_or_rest(Suspended(waits[0].reason, signals, wake_at), linger_until)
 
     def _suspend_or_rest(self, outcome: Suspended, linger_until: float) -> None:
         loop = asyncio.get_running_loop()
-        if not self._pins and not self._root.has_deadline(loop.time()) and loop.time() >= linger_until:
-            return self.suspend(outcome)
-        was_resting = self._resting
-        self._resting = loop.call_later(RECONSIDER_SECONDS, self._suspend_or_rest, outcome, linger_until)
-        return None if was_resting else self._rest(outcome)
+        if self._pins or loop.time() < linger_until or self._root.has_deadline(loop.time()):
+            if not self._resting:
+                self._rest(outcome)
+            self._resting = loop.call_later(RECONSIDER_SECONDS, self._suspend_or_rest, outcome, linger_until)
+        else:
+            self._once_still(lambda: self.suspend(outcome), self._changes)

@@ -30,7 +30,7 @@ class Level:
         self.place, self.outer = place, outer
         self.effects: list[Effect] = []
         self.deadlines: list[asyncio.TimerHandle] = []
-        self.forked = False
+        self.forked = self.failed = False
         self.in_flight = 0
         self.enclosed = bool(place)
         """Whether a step is waiting on these, and so is at work only as long as they are."""
@@ -42,10 +42,11 @@ class Level:
         self._timer: asyncio.TimerHandle | None = None
 
     def keep(self, *effects: Effect) -> None:
-        """A task that has outlived its step hands its effects to the step around that."""
-        if self.outer and not self.enclosed:
-            return self.outer.keep(*effects)
-        return self.effects.extend(effects)
+        """What outlives its step hands its effects to the step around it, unless that try failed."""
+        if self.enclosed or not self.outer:
+            self.effects.extend(effects)
+        elif not self.failed:
+            self.outer.keep(*effects)
 
     def effects_so_far(self) -> list[Effect]:
         return [*self.outer.effects_so_far(), *self.effects] if self.outer else self.effects

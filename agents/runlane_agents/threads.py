@@ -2,37 +2,58 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
-from functools import cache
-from typing import Any
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context, copy_context
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from runlane_agents import django_orm
 
-MAX_THREADS = 128
+T = TypeVar("T")
 
-_depth: ContextVar[int] = ContextVar("runlane_thread_depth", default=0)
+MAX_BUSY_THREADS = 128
+
+# Permits bound the threads, not the pool: one that waits may be waiting for a function that needs another.
+_pool = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="runlane")
+_permits: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         work = function(*args, **kwargs)
         return await (django_orm.closing_old_connections(work) if django_orm.is_in_use() else work)
-    result = await asyncio.get_running_loop().run_in_executor(
-        _pool(_depth.get()), copy_context().run, _in_thread, function, args, kwargs
-    )
+    loop = asyncio.get_running_loop()
+    await _permits_of(loop).acquire()
+    running = _pool.submit(copy_context().run, _in_thread, function, args, kwargs)
+    running.add_done_callback(lambda _: _give_permit_back(loop))
+    result = await asyncio.wrap_future(running)
     return await result if inspect.isawaitable(result) else result  # as from `lambda: fetch(url)`
 
 
-@cache
-def _pool(depth: int) -> ThreadPoolExecutor:
-    """A thread that waits on a nested plain function must not be in line with it for the same pool."""
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix=f"runlane-{depth}")
+def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """From a thread, wait for work on the loop, and let another function have the permit meanwhile."""
+    _give_permit_back(loop)
+    try:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+    except CancelledError:  # an `Exception`, which the caller might take for a fault
+        raise asyncio.CancelledError from None
+    finally:  # in an empty context, so that the task is no part of the run
+        Context().run(asyncio.run_coroutine_threadsafe, _permits_of(loop).acquire(), loop)
+
+
+def _permits_of(loop: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    return _permits.get(loop) or _permits.setdefault(loop, asyncio.Semaphore(MAX_BUSY_THREADS))
+
+
+def _give_permit_back(loop: asyncio.AbstractEventLoop) -> None:
+    with suppress(RuntimeError):  # the thread has outlived the loop
+        loop.call_soon_threadsafe(_permits_of(loop).release)
 
 
 def _in_thread(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    _depth.set(_depth.get() + 1)
     django_orm.close_old_connections()
     try:
         result = function(*args, **kwargs)

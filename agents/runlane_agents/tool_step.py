@@ -113,9 +113,14 @@ class ToolStep:
         attempt, signal = self.attempt, f"approval {self.call.id}"
 
         async def answer(place: str, record: Record) -> Any:
-            if signal not in attempt.run.signals:
-                await attempt.host.ask(self.call, tool.approval_seconds)
-            return from_json(await attempt.journal.parking.until_signal("approval", signal))
+            try:
+                if signal not in attempt.run.signals:
+                    await attempt.host.ask(self.call, tool.approval_seconds)
+                return from_json(await attempt.journal.parking.until_signal("approval", signal))
+            except asyncio.CancelledError:
+                if not attempt.journal.closed:
+                    attempt.host.withdraw(signal)
+                raise
 
         verdict = await attempt.journal.step(Step("approval", tool.name, answer, ANY), series="approval")
         if verdict.get("expired"):

@@ -79,9 +79,19 @@ def _list(pending: list[Waiting], as_json: bool) -> None:
 
 
 def _only_call(client: Client, run_id: str) -> str:
-    calls = [str(each.call_id) for each in _pending(client) if each.run_id == run_id]
+    """A child's call is named as it is in the events of the run that was sent."""
+    calls = [
+        str(each.call_id) if each.run_id == run_id else f"{each.run_id}:{each.call_id}"
+        for each in _pending(client)
+        if run_id in (each.run_id, _root_of(client, each.run_id))
+    ]
     if not calls:
         raise Refused(f"run {run_id} is not waiting for approval")
     if len(calls) > 1:
         raise Refused(f"run {run_id} waits on {len(calls)} calls; name one of {', '.join(map(cell, calls))}")
     return calls[0]
+
+
+def _root_of(client: Client, run_id: str) -> str:
+    info = client.get(run_id, wait_seconds=0).info() if run_id.startswith("~") else None
+    return _root_of(client, str(info.parent_id)) if info and info.kind == "child" else run_id

@@ -136,6 +136,10 @@ class LocalHost:
         self.emit("waiting", reason="approval", call_id=call.id, name=call.name, arguments=call.arguments)
         self._asked.append(call)
 
+    def withdraw(self, signal: str) -> None:
+        self._children = [each for each in self._children if each.assignment.id != signal]
+        self._asked = [each for each in self._asked if f"approval {each.id}" != signal]
+
     async def permit(self, models: Sequence[str], tokens: int, ticket: str) -> str | None:
         return models[0]
 

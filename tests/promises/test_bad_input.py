@@ -91,7 +91,12 @@ def test_junk_becomes_a_dead_letter_and_the_next_message_runs(served, client, ra
         ),
         ("deep", '"input": ' + "[" * 70 + "]" * 70 + "}", "nests deeper than 64 levels"),
         ("deeper", '"input": ' + "[" * 5000 + "]" * 5000 + "}", "nests deeper than 64 levels"),
-        ("large", '"input": "' + "x" * MAX_REQUEST_BYTES + '"}', "the limit is 4,194,304"),
+        pytest.param(
+            "large",
+            '"input": "' + "x" * MAX_REQUEST_BYTES + '"}',
+            "the limit is 4,194,304",
+            marks=pytest.mark.real_redis,
+        ),
         ("cut", '"input": "half', "not valid JSON"),
     ],
     ids=lambda value: value[:10],

@@ -1,5 +1,6 @@
 """What a try that failed leaves behind for the next try, the next turn, and the next run with its id."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,7 +9,7 @@ from runlane import Agent, BaseAgent, Context, Message, Refused, tool
 from runlane.models import ModelError
 from runlane.testing import ScriptedModel, call
 from tests.support.models import ECHO, OBEY, calls
-from tests.support.probes import note, until
+from tests.support.probes import blocking_gate, gate, note, until
 
 
 async def mail(text: str):
@@ -99,6 +100,47 @@ async def book(ctx: Context):
     await fail_once("book")
 
 
+@tool(retries=1, timeout_seconds=0.3)
+async def hang_once(ctx: Context):
+    async def fetch():
+        await asyncio.sleep(60 if note("fetch") == 1 else 0)
+        return "fetched"
+
+    return await ctx.step(fetch)
+
+
+@tool(retries=1)
+async def leave_running(ctx: Context):
+    async def bill():
+        note("bill")
+        await gate("billed")
+
+    async def stumble():
+        if note("stumble") == 1:
+            raise ValueError("not this time")
+
+    await asyncio.gather(ctx.step(bill), stumble())
+
+
+@tool(retries=1, timeout_seconds=0.3)
+def overrun(ctx: Context):
+    if (number := note("overrun")) == 1:
+        blocking_gate("overrun")
+    ctx.memory.set(f"try {number}", True)
+    note(f"overran {number}")
+
+
+async def hold():
+    await gate("held")
+
+
+async def storing(ctx):
+    await ctx.store.put("kept", "a value")
+    await ctx.step(fail_once, "storing")
+    await ctx.step(gate, "stored")
+    return await ctx.store.get("kept")
+
+
 def _filtering(request):
     last = request.messages[-1]
     if any("banned" in each.content for each in request.messages):
@@ -117,7 +159,7 @@ def _breaks_after_the_tool(request):
     return ModelError("broken") if "fine" not in asked and note(f"answer {asked}") == 1 else "done"
 
 
-booker = Agent("booker", model=OBEY, tools=[book], memory=False)
+booker = Agent("booker", model=OBEY, tools=[book, hang_once, leave_running, overrun, hold], memory=False)
 filtered = Agent("filtered", model=ScriptedModel(_filtering), tools=[search], history_tokens=200)
 breaking = Agent("breaking", model=ScriptedModel(_breaks_after_the_tool), tools=[search], memory=False)
 reader = Agent("reader", model=ECHO, accepts_files=True, memory=False)
@@ -136,6 +178,49 @@ def test_only_a_tools_last_try_has_effects(served, client):
     run = client.send(booker, calls("book"), conversation_id="booking")
     run.result()
     assert mails(served, run) == ["mail booking 2"]
+
+
+def test_a_step_that_a_tools_timeout_cut_off_is_done_by_the_next_try(client):
+    assert client.send(booker, calls("hang_once")).result() == "fetched"
+
+
+def test_a_step_that_a_failed_try_left_running_is_not_started_again(served, client):
+    run = client.send(booker, calls("leave_running"))
+    served.wait_for_note("stumble", count=2)
+    served.open("billed")
+    assert (run.result(), served.notes("bill")) == ("Done.", ["bill"])
+
+
+def test_a_thread_that_outlives_its_try_has_no_effects(served, client):
+    run = client.send(booker, calls("overrun", "hold"), conversation_id="overrun")
+    served.wait_for_note("overran 2")
+    served.open("overrun")
+    served.wait_for_note("overran 1")
+    served.open("held")
+    run.result()
+    assert client.conversation("overrun").state() == {"try 2": True}
+
+
+def test_the_store_lasts_as_long_as_a_retry_does(deploy):
+    deployment = deploy(retention_seconds=2)
+    deployment.worker()
+    failed = deployment.client.send(Scripted, "storing")
+    failed.final()
+    retry = failed.retry()
+    until(lambda: not deployment.redis.exists(deployment.key(f"run:{failed.id}")))
+    deployment.open("stored")
+    assert retry.result() == "a value"
+    assert not [key for key in deployment.leaked_keys() if key.startswith("stored")]
+
+
+def test_a_retry_that_gets_nowhere_leaves_the_failed_turns_history(deploy):
+    deployment = deploy()
+    worker = deployment.worker()
+    failed = deployment.client.send(breaking, "nowhere", conversation_id="c")
+    failed.final()
+    worker.stop()
+    failed.retry().cancel()
+    assert [each.role for each in deployment.client.conversation("c").messages()] == TURN[:3]
 
 
 def test_a_child_has_the_same_idempotency_keys_in_a_retry(served, client):

@@ -7,6 +7,7 @@ import pytest
 from runlane import Agent, BaseAgent, Context, tool
 from runlane.models import ModelUnavailable, RateLimited
 from runlane.testing import ScriptedModel, run_agent
+from runlane_agents.threads import MAX_BUSY_THREADS
 from tests.support.models import ECHO, OBEY, calls, first
 from tests.support.probes import gate, note, until
 
@@ -95,6 +96,55 @@ async def ticking(ctx):
     return ctx.attempt
 
 
+async def idle(ctx):
+    pass
+
+
+async def within_a_step(ctx):
+    async def body():
+        return await ctx.run(ctx.metadata.get("child", "custom"), ctx.metadata.get("input", "idle"))
+
+    return await ctx.step(body)
+
+
+async def asking(ctx):
+    await ctx.run(payer, calls("pay"))
+
+
+async def giving_up(ctx):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(ctx.run(Custom, "asking"), 0.5)  # falls due as the rest is reconsidered
+    await ctx.step(gate, "given up")
+
+
+WORKING = set()
+
+
+async def counted(ctx):
+    WORKING.add(ctx.run_id)
+    at_once = len(WORKING)
+    await ctx.step(asyncio.sleep, 0.05)
+    WORKING.remove(ctx.run_id)
+    return at_once
+
+
+async def fanning(ctx):
+    async def body():
+        return max(await asyncio.gather(*(ctx.run(Custom, "within_a_step") for _ in range(30))))
+
+    return await ctx.step(body)
+
+
+async def in_threads(ctx):
+    def waits():
+        return ctx.block_on(ctx.run(Plain, "x"))
+
+    return await asyncio.gather(*(ctx.step(waits) for _ in range(MAX_BUSY_THREADS + 10)))
+
+
+Limited = Custom.using(key="limited", concurrency=1)
+
+
 class Plain(BaseAgent):
     key = "plain"
     model = []
@@ -163,3 +213,41 @@ def test_a_childs_approval_is_asked_and_answered_on_the_run_that_was_sent(client
     assert asked.name == "pay"
     run.approve(asked.call_id)
     assert run.result() == "paid"
+
+
+def test_the_command_line_finds_a_childs_approval_too(served, client):
+    run = client.send(Custom, "asking")
+    first(run, "waiting", reason="approval")
+    assert served.cli("approve", run.id).returncode == 0
+    assert run.final().type == "completed"
+
+
+def test_children_that_were_given_up_on_are_cancelled_with_their_approvals(served, client):
+    runs = [client.send(Custom, "giving_up") for _ in range(100)]
+    served.wait_for_note("at given up", count=len(runs))
+    until(lambda: not client.approvals())
+    served.open("given up")
+    assert {run.final().type for run in runs} == {"completed"}
+
+
+def test_resting_does_not_count_against_the_runs_timeout(client):
+    run = client.send(Custom, "within_a_step", metadata={"input": "asking"}, timeout=1)
+    asked = first(run, "waiting", reason="approval")
+    with pytest.raises(TimeoutError):
+        run.final(1.5)
+    run.approve(asked.call_id)
+    assert run.final().type == "completed"
+
+
+def test_lent_slots_let_no_more_runs_work_than_there_are_slots(deploy):
+    deployment = deploy(concurrency=2)
+    deployment.worker()
+    assert deployment.client.send(Custom, "fanning", metadata={"input": "counted"}).result() <= 2
+
+
+def test_a_parent_lends_its_place_in_its_agents_limit(client):
+    assert client.send(Limited, "within_a_step", metadata={"child": "limited"}).final(30).type == "completed"
+
+
+def test_threads_that_wait_for_children_do_not_keep_them_from_a_thread(client):
+    assert set(client.send(Custom, "in_threads").result(60)) == {"you said x"}

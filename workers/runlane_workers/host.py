@@ -36,7 +36,7 @@ class Shared:
     blobs: Link
     limits: dict[str, ModelLimit]
     on_lost: Callable[["RedisHost"], None]
-    on_lending: Callable[["RedisHost", bool], None]
+    on_rest: Callable[["RedisHost", Suspended | None], None]
     tracer: Tracer = field(default_factory=Tracer)
     watchers: list[Watcher] = field(default_factory=list)
     cooling: set[str] = field(default_factory=set)
@@ -120,7 +120,7 @@ class RedisHost:
             await saved
 
     def rest(self, waiting: Suspended | None) -> None:
-        self._shared.on_lending(self, bool(waiting and any(each[0] == "~" for each in waiting.signals)))
+        self._shared.on_rest(self, waiting)
 
     async def start(self, assignment: Assignment) -> None:
         await self._do("start", run=ops.offspring(assignment))
@@ -128,6 +128,9 @@ class RedisHost:
     async def ask(self, call: ToolCall, seconds: float) -> None:
         event = {"type": "waiting", "reason": "approval", "name": call.name, "arguments": call.arguments}
         await self._do("ask", call_id=call.id, ms=round(seconds * 1000), event=to_json(event)[1:-1])
+
+    def withdraw(self, signal: str) -> None:
+        self.submit("withdraw", lambda result: None, signal=signal)
 
     async def permit(self, models: Sequence[str], tokens: int, ticket: str) -> str | None:
         if (granted := self.run.signals.pop(ticket, None)) is not None:

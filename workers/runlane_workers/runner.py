@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, assert_never
@@ -20,6 +21,7 @@ from runlane_workers.slots import LOW_GAP_SECONDS, Slots
 from runlane_workers.store import ops
 from runlane_workers.store.address import Link
 from runlane_workers.store.batcher import Batcher, StoreError, op, present
+from runlane_workers.time_limit import TimeLimit
 
 log = structlog.get_logger("runlane")
 
@@ -31,12 +33,12 @@ AUDIT_SECONDS = 2
 class _Running:
     host: RedisHost
     attempt: Attempt
-    deadline: asyncio.TimerHandle | None
+    time_limit: TimeLimit | None
 
 
 class Runner:
     def __init__(self, registry: Registry, batcher: Batcher, settings: Settings) -> None:
-        self.shared = Shared(batcher, Link(batcher.address), settings.limits, self._drop, self._lend)
+        self.shared = Shared(batcher, Link(batcher.address), settings.limits, self._drop, self._rest)
         self.slots = Slots(settings.concurrency)
         self.is_draining = False
         self._registry, self._batcher = registry, batcher
@@ -90,8 +92,8 @@ class Runner:
         now, token = time.monotonic(), new_id()
         count = 0 if self.is_draining else self.slots.room()
         claim = op("claim", worker=self._batcher.sender, token=token, count=count, wants=self.slots.wants())
-        if lent := self.slots.lent():  # even while draining, since its lenders cannot end without them
-            claim["lent"] = lent
+        if not self.is_draining and (lent := self.slots.lent()):
+            claim["lent"], claim["lenders"] = lent, Counter(each.agent for each in self.slots.lenders)
         if now >= self._housekeeping_at:
             claim["housekeeping"], self._housekeeping_at = True, now + HOUSEKEEPING_SECONDS
         if now >= self._audit_at:
@@ -126,15 +128,9 @@ class Runner:
             self._drop(stale.host)
         host = RedisHost(self.shared, claimed, token)
         attempt = Attempt(self._registry, host.agent, host.run, host, partial(self._commit, host))
-        deadline = None
-        if timeout := host.run.assignment.timeout:
-            too_long = Failed(
-                ErrorInfo(code="timeout", message=f"the run took more than {timeout:g} seconds")
-            )
-            deadline = attempt.loop.call_later(
-                timeout - claimed.get("ran_ms", 0) / 1000, attempt.end, too_long
-            )
-        self._running[host.run.id] = _Running(host, attempt, deadline)
+        timeout, used_seconds = host.run.assignment.timeout, claimed.get("ran_ms", 0) / 1000
+        time_limit = TimeLimit(timeout, used_seconds, attempt.end) if timeout else None
+        self._running[host.run.id] = _Running(host, attempt, time_limit)
         self.slots.fill(host)
         for watcher in self.shared.watchers:
             watcher.started(host)
@@ -170,10 +166,15 @@ class Runner:
         elif isinstance(outcome, Completed):
             log.info("run completed", **about)
 
-    def _lend(self, host: RedisHost, is_lending: bool) -> None:
-        self.slots.lend(host, is_lending)
-        if is_lending:
+    def _rest(self, host: RedisHost, waiting: Suspended | None) -> None:
+        awaits_children = waiting is not None and any(each.startswith("~") for each in waiting.signals)
+        self.slots.lend(host, awaits_children)
+        if awaits_children:
             self._wake.set()
+        if (time_limit := self._running[host.run.id].time_limit) and waiting:
+            time_limit.stop()
+        elif time_limit:
+            host.submit("rested", lambda result: None, ms=round(time_limit.resume() * 1000))
 
     def _drop(self, host: RedisHost) -> None:
         if (running := self._running.get(host.run.id)) and running.host is host:
@@ -182,8 +183,8 @@ class Runner:
             log.info("run dropped", run_id=host.run.id, agent=host.agent)
 
     def _release(self, host: RedisHost, outcome: Outcome | None) -> None:
-        if deadline := self._running.pop(host.run.id).deadline:
-            deadline.cancel()
+        if time_limit := self._running.pop(host.run.id).time_limit:
+            time_limit.stop()
         self.slots.free(host)
         self._wake.set()
         if not self._running:

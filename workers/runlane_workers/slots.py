@@ -24,7 +24,7 @@ class Slots:
         self._low_cap = max(1, total * 3 // 4)
         self._suspects: set[RedisHost] = set()
         self._children: set[RedisHost] = set()
-        self._lenders: set[RedisHost] = set()
+        self.lenders: set[RedisHost] = set()
         self._claims = self._new_normal = 0
         self._normal_at = self._low_at = -math.inf
 
@@ -42,16 +42,19 @@ class Slots:
     def free(self, held: RedisHost) -> None:
         self.used -= 1
         self._low -= held.run.assignment.priority == "low"
-        for each in (self._suspects, self._children, self._lenders):
+        for each in (self._suspects, self._children, self.lenders):
             each.discard(held)
 
     def lend(self, held: RedisHost, is_lending: bool) -> None:
         """A run that rests in memory until its children end must not keep them from a slot."""
-        (self._lenders.add if is_lending else self._lenders.discard)(held)
+        (self.lenders.add if is_lending else self.lenders.discard)(held)
 
     def lent(self) -> int:
         """How many children may be taken whatever else is full."""
-        return max(0, min(len(self._lenders) - len(self._children - self._lenders), MAX_CLAIM))
+        if not self.lenders:
+            return 0
+        unserved = len(self.lenders) - len(self._children - self.lenders)
+        return max(0, min(unserved, self.total - self.used + len(self.lenders), MAX_CLAIM))
 
     def room(self) -> int:
         return max(0, min(self.total - self.used, MAX_CLAIM))

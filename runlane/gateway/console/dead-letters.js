@@ -15,7 +15,9 @@ function letterCard(letter) {
   const summary = h("summary", badge("failed", letter.code), h("span", letter.message), h("span.quiet", clock(letter.time)));
   const node = h("details.card.letter", summary, body);
   const open = async () => fill(body, await editor(`dead-letters/${letter.id}`));
-  node.addEventListener("toggle", () => open().catch((error) => notify(error.message, true)), { once: true });
+  node.addEventListener("toggle", () => {
+    if (node.open && !body.hasChildNodes()) open().catch((error) => notify(error.message, true));
+  });
   return node;
 }
 

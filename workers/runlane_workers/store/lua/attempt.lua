@@ -19,6 +19,18 @@ function writes.spend(op)
   }
 end
 
+function writes.withdraw(op)
+  if not held(op) then return LOST end
+  local call_id = string.match(op.signal, '^approval (.*)$')
+  if call_id then withdraw_ask(op.id, call_id) else cancel(op.signal) end
+end
+
+-- Time spent resting in the worker's memory is waiting, not running.
+function writes.rested(op)
+  if not held(op) then return LOST end
+  call('HINCRBY', key('run', op.id), 'since', op.ms)
+end
+
 function writes.suspend(op)
   local run = held(op)
   if not run then return LOST end

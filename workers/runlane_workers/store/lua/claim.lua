@@ -51,17 +51,20 @@ local function start(run, op, serving)
   return claimed
 end
 
-local function room_for(queue, children_only)
-  local room = children_only and math.min(MAX_SHARE, call('ZCOUNT', key('ready', queue.name), '-inf', 0)) or MAX_SHARE
-  return queue.serving.limit and math.min(room, queue.serving.limit - call('SCARD', key('running', queue.agent))) or room
+-- With `lenders`, counted by agent, only children are taken, and they may use those runs' places in a limit.
+local function room_for(queue, lenders)
+  local room = lenders and math.min(MAX_SHARE, call('ZCOUNT', key('ready', queue.name), '-inf', 0)) or MAX_SHARE
+  if not queue.serving.limit then return room end
+  local running = call('SCARD', key('running', queue.agent)) - (lenders and lenders[queue.agent] or 0)
+  return math.min(room, queue.serving.limit - running)
 end
 
 -- Goes round the queues of one class, the one served longest ago first.
-local function take(queues, count, op, reply, children_only)
+local function take(queues, count, op, reply, lenders)
   local taken = 0
   while #queues > 0 and taken < count and reply.bytes < MAX_REPLY_BYTES do
     local queue = table.remove(queues, 1)
-    local share = math.min(math.ceil((count - taken) / (#queues + 1)), room_for(queue, children_only))
+    local share = math.min(math.ceil((count - taken) / (#queues + 1)), room_for(queue, lenders))
     local popped = share > 0 and call('ZPOPMIN', key('ready', queue.name), share) or {}
     for i = 1, #popped, 2 do
       local claimed = start(load(popped[i]), op, queue.serving)
@@ -91,7 +94,7 @@ end
 local function take_lent(op, reply)
   local queues, left = served_queues(op.worker), op.lent
   for _, class in ipairs({'normal', 'low', 'suspect', 'isolated'}) do
-    left = left - take(queues[class], class == 'isolated' and math.min(left, 1) or left, op, reply, true)
+    left = left - take(queues[class], class == 'isolated' and math.min(left, 1) or left, op, reply, op.lenders)
   end
 end
 

@@ -56,7 +56,7 @@ function writes.put(op)
   local run = held(op)
   if not run then return LOST end
   call('HSET', store_of(run), op.key, op.value)
-  if run.scope and not live((split(run.scope))) then retain_store(run) end
+  if run.scope and not run.inherits and not live((split(run.scope))) then retain_store(run) end
 end
 
 function reads.get(op)

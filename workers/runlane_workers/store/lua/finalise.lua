@@ -53,17 +53,17 @@ local function is_worth_keeping(messages, code)
   return not NEVER_BEGAN[code] and #messages > (TURNED_DOWN[code] and 1 or 0)
 end
 
--- A retry takes the place of what the failed turn wrote, unless more has been said since.
-local function make_way_for_retry(run, messages)
-  local first, stop = split(run.replaces)
-  if not drop_latest(run.conversation, tonumber(first), tonumber(stop)) then
-    local note = 'The next turn retries an earlier one. A tool call that is in both was made only once.'
-    table.insert(messages, 1, '{"role":"system","content":"' .. note .. '","time":"' .. now_text() .. '"}')
-  end
-end
+local RETRY_NOTE = 'The next turn retries an earlier one. A tool call that is in both was made only once.'
 
+-- A retry takes the place of what the failed turn wrote, unless more has been said since.
 local function write_turn(run, outcome, messages)
-  if run.replaces then make_way_for_retry(run, messages) end
+  if run.replaces then
+    local first, stop = split(run.replaces)
+    if outcome.type ~= 'completed' and #messages < stop - first then return end -- it got less far
+    if not drop_latest(run.conversation, tonumber(first), tonumber(stop)) then
+      table.insert(messages, 1, '{"role":"system","content":"' .. RETRY_NOTE .. '","time":"' .. now_text() .. '"}')
+    end
+  end
   apply(run.conversation, outcome.changes or {}, messages)
   if outcome.type ~= 'completed' then
     local stop = length_of(run.conversation)
@@ -110,7 +110,7 @@ local function expire_run(run)
   call('PEXPIRE', key('run', id), retention_ms)
   call('PEXPIRE', key('events', id), retention_ms)
   call('PEXPIRE', key('journal', id), retention_ms)
-  if not run.scope then retain_store(run) end
+  if not run.scope or run.inherits then retain_store(run) end
   own(run, 'run ' .. id, now + retention_ms)
 end
 
