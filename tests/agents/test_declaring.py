@@ -210,7 +210,7 @@ def test_a_plain_process_runs_in_a_thread_while_other_runs_go_on(served, client)
     assert client.send("untyped", "1").result() == 1
     served.open("blocked")
     thread, answer = run.result()
-    assert (thread.startswith("runlane-0"), answer) == (True, "you said blocked")
+    assert (thread.startswith("runlane_"), answer) == (True, "you said blocked")
 
 
 def test_a_generator_streams_its_yields_and_not_its_model_calls(served, client):

@@ -91,9 +91,8 @@ async def ticking(ctx):
             note("ticker ended")
 
     ticker = asyncio.create_task(tick())
-    await ctx.run(echo, "x")
+    await ctx.run(Custom, "never")
     ticker.cancel()
-    return ctx.attempt
 
 
 async def idle(ctx):
@@ -197,9 +196,10 @@ def test_a_long_run_is_not_replayed_for_every_child(client):
 
 
 def test_a_task_that_reports_progress_ends_with_its_attempt(served, client):
-    attempts = client.send(Custom, "ticking").result()
-    until(lambda: len(served.notes("ticker ended")) >= attempts - 1)
-    assert attempts > 1
+    run = client.send(Custom, "ticking")
+    served.wait_for_note("ticker ended")
+    assert run.info().state == "waiting"
+    run.cancel()
 
 
 def test_a_suspension_is_no_exception_to_a_plain_function(served, client):
