@@ -123,10 +123,12 @@ class Parking:
         )
 
     def _suspend_or_rest(self, outcome: Suspended, linger_until: float) -> None:
-        loop = asyncio.get_running_loop()
+        loop, had_deadline = asyncio.get_running_loop(), bool(self._root.deadlines)
         if self._pins or loop.time() < linger_until or self._root.has_deadline(loop.time()):
             if not self._resting:
                 self._rest(outcome)
             self._resting = loop.call_later(RECONSIDER_SECONDS, self._suspend_or_rest, outcome, linger_until)
-        else:
+        elif had_deadline:  # it may have run out just now
             self._once_still(lambda: self.suspend(outcome), self._changes)
+        else:
+            self.suspend(outcome)
