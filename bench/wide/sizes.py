@@ -61,12 +61,20 @@ async def _children(stage: Stage, size: int) -> Figures:
     ]
 
 
+async def _forget(stage: Stage, size: int) -> Figures:
+    before = await stage.results()
+    await stage.push(size, user_id="leaving")
+    await stage.until_results(before + size)
+    return [(await seconds(stage.client.forget(user_id="leaving")) * 1000, "ms")]
+
+
 SCALES: dict[str, tuple[Callable[[Stage, int], Awaitable[Figures]], int]] = {
     "a conversation of {:,} messages": (_conversation, 1000),
     "an input of {:,} bytes": (_input, 100_000),
     "an answer of {:,} tokens": (_answer, 10_000),
     "a run of {:,} steps": (_resumed, 50),
     "{:,} children": (_children, 100),
+    "forgetting a user's {:,} runs": (_forget, 2000),
 }
 
 
