@@ -31,6 +31,8 @@ async def retry(batcher: Batcher, run_id: str) -> str:
     accepting["fields"]["request"] = to_json(from_json(accepting["fields"]["request"]) | {"origin": origin})
     records = read_journal(stored["journal"])
     error = from_json(stored["final"]).get("error", {})
+    if error and asked.call_id is not None:  # a background tool's own record holds the failure as its result
+        records = {place: each for place, each in records.items() if each.within or each.kind != "tool"}
     journal = {place: _as_inherited(record) for place, record in _sound(records, error).items()}
     reply = await batcher.write(accepting | {"retries": run_id, "journal": journal})
     return str((reply or accepting)["id"])

@@ -8,7 +8,7 @@ import pytest
 from runlane import Agent, BaseAgent, Context, Message, Refused, tool
 from runlane.models import ModelError
 from runlane.testing import ScriptedModel, call
-from tests.support.models import ECHO, OBEY, calls
+from tests.support.models import ECHO, OBEY, calls, first
 from tests.support.probes import blocking_gate, gate, note, until
 
 
@@ -130,6 +130,12 @@ def overrun(ctx: Context):
     note(f"overran {number}")
 
 
+@tool(background=True)
+async def export():
+    await fail_once("export")
+    return "exported"
+
+
 async def hold():
     await gate("held")
 
@@ -159,7 +165,9 @@ def _breaks_after_the_tool(request):
     return ModelError("broken") if "fine" not in asked and note(f"answer {asked}") == 1 else "done"
 
 
-booker = Agent("booker", model=OBEY, tools=[book, hang_once, leave_running, overrun, hold], memory=False)
+booker = Agent(
+    "booker", model=OBEY, tools=[book, hang_once, leave_running, overrun, hold, export], memory=False
+)
 filtered = Agent("filtered", model=ScriptedModel(_filtering), tools=[search], history_tokens=200)
 breaking = Agent("breaking", model=ScriptedModel(_breaks_after_the_tool), tools=[search], memory=False)
 reader = Agent("reader", model=ECHO, accepts_files=True, memory=False)
@@ -223,12 +231,21 @@ def test_a_retry_that_gets_nowhere_leaves_the_failed_turns_history(deploy):
     assert [each.role for each in deployment.client.conversation("c").messages()] == TURN[:3]
 
 
+def test_a_retried_background_tool_reaches_the_history(client):
+    run = client.send(booker, calls("export"), conversation_id="export")
+    run.result()
+    job = client.get(first(run, "tool_result").result["run_id"])
+    assert job.final().type == "failed"
+    assert job.retry().result(10) == "exported"
+    assert len([each for each in client.conversation("export").messages() if each.role == "system"]) == 2
+
+
 def test_a_child_has_the_same_idempotency_keys_in_a_retry(served, client):
     run = client.send(Scripted, "delegating")
     assert run.final().type == "failed"
     run.retry().result()
-    first, second = served.notes("charge")
-    assert first == second
+    before, after = served.notes("charge")
+    assert before == after
 
 
 TURN = ["user", "assistant", "tool", "assistant"]

@@ -39,7 +39,7 @@ end
 
 -- A background tool's outcome must not reach the history before the turn that started it.
 local function leave_note(job)
-  local note, turn = call('HGET', key('draft', job.id), 'note'), live(job.parent)
+  local note, turn = call('HGET', key('draft', job.id), 'note'), job.parent and live(job.parent) -- a retry has none
   turn = turn and turn.root and live(turn.root) or turn
   if turn and turn.turn then return call('HSET', key('draft', turn.id), '~' .. next_stamp(), note) end
   apply(job.conversation, {}, {note})
