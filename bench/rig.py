@@ -69,7 +69,7 @@ class Rig:
         """Wait for as long as tokens or runs advance. Any fault on the way raises `BenchError`."""
         progress, deadline = None, 0.0
         while True:
-            self._check()
+            self.check()
             if condition():
                 return
             if (
@@ -88,7 +88,7 @@ class Rig:
                 f"the model wrote {self.board.emitted} tokens; {self.subscriber.tokens} arrived"
             )
 
-    def _check(self) -> None:
+    def check(self) -> None:
         for process in self._processes:
             process.check()
         if self.subscriber.fault:

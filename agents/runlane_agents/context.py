@@ -122,9 +122,8 @@ class Context(Generic[Deps]):
         adapter, arguments = _result_adapter(fn), fingerprint([args, kwargs])
         journal = self._attempt.journal
 
-        async def body(*_: object) -> Any:
-            with journal.parking.pinned():
-                return await threads.call(fn, *args, **kwargs)
+        def body(*_: object) -> Awaitable[Any]:
+            return journal.parking.pinned(threads.call(fn, *args, **kwargs))
 
         return await journal.step(Step("step", name, body, adapter, arguments, retries), key=key)
 

@@ -27,12 +27,11 @@ async def run_job(attempt: "Attempt") -> Any:
         return await _run_in_background(
             attempt, tool, ToolCall(id=asked.call_id, name=tool.name, arguments=asked.input)
         )
-
-    async def body(*_: object) -> Any:
-        with attempt.journal.parking.pinned():
-            return await tool.invoke(ctx, asked.input)
-
-    return await attempt.journal.step(Step("step", tool.name, body, ANY, retries=tool.retries))
+    pinned = attempt.journal.parking.pinned
+    step = Step(
+        "step", tool.name, lambda *_: pinned(tool.invoke(ctx, asked.input)), ANY, retries=tool.retries
+    )
+    return await attempt.journal.step(step)
 
 
 async def _run_in_background(attempt: "Attempt", tool: Tool, call: ToolCall) -> Any:

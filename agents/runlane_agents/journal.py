@@ -3,7 +3,8 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -16,12 +17,11 @@ from runlane_agents.recording import is_recorded, rebuild_error, record_error
 from runlane_agents.scopes import NO_USAGE, Level, Scope, current_scope
 from runlane_schemas.errors import ErrorInfo, TransientError, explain
 from runlane_schemas.messages import Usage
-from runlane_schemas.runs import Record
+from runlane_schemas.runs import MARK, Record
 
 T = TypeVar("T")
 log = structlog.get_logger("runlane")
 
-MARK = "mark"
 FIRST_BACKOFF_SECONDS = 1
 MAX_BACKOFF_SECONDS = 60
 
@@ -138,6 +138,16 @@ class Journal:
         """Wait for the back-off that has been booked, if any is left."""
         if (seconds := record.wake_at - self._host.now()) > 0:
             await self.parking.until_time(record.wake_at, seconds)
+
+    @contextmanager
+    def asking_for(self, signal: str) -> Iterator[None]:
+        """If the agent's own code gives up on what is inside, the child or the approval is withdrawn."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self.closed:
+                self._host.withdraw(signal)
+            raise
 
     def usage(self) -> Usage:
         spent = [r.usage for r in self.records.values() if r.usage and r.kind in ("model", "child")]

@@ -45,17 +45,17 @@ async def run_child(
     async def final_event(place: str, record: Record) -> str:
         child_id = derived_id(attempt.run.seed, f"{place} {record.tries}")
         try:
-            if not record.announced:
-                budget = await attempt.spending.for_child()
-                child = _assign(attempt, place, "child", agent=name, budget=budget, **fields)
-                await attempt.host.start(child.model_copy(update={"id": child_id}))
-                record.announced = True
-                attempt.journal.save(place, record)
-            return await attempt.journal.parking.until_signal("children", child_id)
+            with attempt.journal.asking_for(child_id):
+                if not record.announced:
+                    budget, given = await attempt.spending.for_child(), fields | {"id": child_id}
+                    await attempt.host.start(
+                        _assign(attempt, place, "child", agent=name, budget=budget, **given)
+                    )
+                    record.announced = True
+                    attempt.journal.save(place, record)
+                return await attempt.journal.parking.until_signal("children", child_id)
         except asyncio.CancelledError:
-            if not attempt.journal.closed:  # the agent's own code gave up on it; another try gets a new child
-                attempt.host.withdraw(child_id)
-                record.announced, record.tries = False, record.tries + 1
+            record.announced, record.tries = False, record.tries + 1  # another try gets a new child
             raise
 
     async def outcome(place: str, record: Record) -> Any:
@@ -133,7 +133,7 @@ def _own_job(attempt: "Attempt", place: str, task: str, **fields: Any) -> Assign
 def _assign(attempt: "Attempt", place: str, kind: str, **fields: Any) -> Assignment:
     parent = attempt.run.assignment
     fields |= {
-        "id": derived_id(attempt.run.seed, place),
+        "id": fields.get("id") or derived_id(attempt.run.seed, place),
         "origin": derived_id(parent.origin or attempt.run.id, place),
         "kind": kind,
         "priority": "low" if kind == "job" else parent.priority,

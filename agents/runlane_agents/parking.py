@@ -1,12 +1,14 @@
 """Knows when a run has nothing left to do but wait, and whether it can then give up its slot."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from runlane_agents.host import Suspended
 from runlane_agents.scopes import SETTLING_TICKS, Level
+
+T = TypeVar("T")
 
 # A resume replays every step. Lingering in proportion first keeps a long run's cost linear.
 LINGER_SECONDS_PER_STEP = 0.02
@@ -55,12 +57,11 @@ class Parking:
             self._resting = None
             self._rest(None)
 
-    @contextmanager
-    def pinned(self) -> Iterator[None]:
-        """Keeps the run from being suspended, which would make the code inside run again."""
+    async def pinned(self, work: Awaitable[T]) -> T:
+        """Keeps the run from being suspended, which would make the work start again."""
         self._pins += 1
         try:
-            yield
+            return await work
         finally:
             self._pins -= 1
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -113,14 +112,10 @@ class ToolStep:
         attempt, signal = self.attempt, f"approval {self.call.id}"
 
         async def answer(place: str, record: Record) -> Any:
-            try:
+            with attempt.journal.asking_for(signal):
                 if signal not in attempt.run.signals:
                     await attempt.host.ask(self.call, tool.approval_seconds)
                 return from_json(await attempt.journal.parking.until_signal("approval", signal))
-            except asyncio.CancelledError:
-                if not attempt.journal.closed:
-                    attempt.host.withdraw(signal)
-                raise
 
         verdict = await attempt.journal.step(Step("approval", tool.name, answer, ANY), series="approval")
         if verdict.get("expired"):
@@ -132,8 +127,8 @@ class ToolStep:
         hooks, ctx = self.attempt.hooks, self.attempt.ctx
         await notify(hooks, "tool_started", ctx, self.call)
         try:
-            with nullcontext() if tool.agent else self.attempt.journal.parking.pinned():
-                result = await _within(tool, tool.invoke(ctx, self.call.arguments))
+            work = _within(tool, tool.invoke(ctx, self.call.arguments))
+            result = await (work if tool.agent else self.attempt.journal.parking.pinned(work))
         except Exception as error:
             await notify(hooks, "tool_failed", ctx, self.call, ErrorInfo.of(error))
             raise

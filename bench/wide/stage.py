@@ -57,7 +57,7 @@ class Stage:
     async def until_results(self, count: int) -> None:
         """Wait until so many runs have ended in all, and check that none failed."""
         while await self.results() < count:
-            await self.rig.until(lambda: True, "results")
+            self.rig.check()
             await asyncio.sleep(0.005)
         if failures := await self.rig.redis.hgetall("runlane:failures"):
             raise BenchError(f"runs failed: {failures}")

@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -13,7 +13,7 @@ from runlane.cli.options import request_options
 from runlane.cli.output import command_line, remark, write
 from runlane.client.blocking import Client, Run
 from runlane_schemas.errors import Refused, did_you_mean
-from runlane_schemas.requests import read_json
+from runlane_schemas.requests import OnBusy, Priority, read_json
 from runlane_workers.store.batcher import present
 
 _EXITS = {"failed": Exit.RUN_FAILED, "cancelled": Exit.RUN_CANCELLED}
@@ -37,8 +37,8 @@ _detach = click.option("-d", "--detach", is_flag=True, help="Print the run's id,
     help="Upload and attach a file. May be repeated.",
 )
 @click.option("--id", metavar="ID", help="The run's id: sent again, it is the same run.")
-@click.option("--on-busy", type=click.Choice(["queue", "reject", "interrupt"]), help="If a turn is going.")
-@click.option("--priority", type=click.Choice(["normal", "low"]))
+@click.option("--on-busy", type=click.Choice(get_args(OnBusy)), help="If a turn is going.")
+@click.option("--priority", type=click.Choice(get_args(Priority)))
 @click.option("--not-before", metavar="TIME", help="RFC 3339, as in 2030-01-31T09:00:00Z.")
 @request_options
 @_detach

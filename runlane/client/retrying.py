@@ -5,7 +5,7 @@ from pydantic_core import from_json, to_json
 from runlane_schemas.errors import Refused
 from runlane_schemas.ids import new_id
 from runlane_schemas.requests import Request
-from runlane_schemas.runs import Assignment, Record, read_journal
+from runlane_schemas.runs import MARK, Assignment, Record, read_journal
 from runlane_workers.store import ops
 from runlane_workers.store.batcher import Batcher
 
@@ -46,7 +46,7 @@ def _sound(records: dict[str, Record], error: dict[str, str]) -> dict[str, Recor
         ended_the_run = record.error and (
             record.error.message in error.get("message", "") or record.began + record.seconds >= last_began
         )
-        if record.state != "open" and not record.abandoned and not ended_the_run and record.kind != "mark":
+        if record.state != "open" and not record.abandoned and not ended_the_run and record.kind != MARK:
             sound[place] = record
     if error.get("code") in _FAULTS_OF_THE_ANSWER:
         for place, record in sorted(sound.items(), key=lambda item: -item[1].order):

@@ -14,7 +14,7 @@ from runlane_agents.memory import BYTES_PER_TOKEN, Changes, InProcessMemory, Mem
 from runlane_schemas.errors import UsageError
 from runlane_schemas.events import EVENTS, Event, FinalEvent
 from runlane_schemas.messages import FileInfo, Message, ToolCall, as_text
-from runlane_schemas.runs import Assignment, Record
+from runlane_schemas.runs import Assignment, Record, read_journal
 
 
 class World:
@@ -49,7 +49,7 @@ class LocalHost:
     async def claim(self, history_tokens: int) -> Run:
         self._attempts += 1
         self.emit("started", attempt=self._attempts)
-        records = {place: Record.model_validate_json(each) for place, each in self._records.items()}
+        records = read_journal(self._records)
         memory = self._world.memory
         window = memory.page.last(history_tokens * BYTES_PER_TOKEN if self.assignment.is_turn else 0)
         run_id, summary = str(self.assignment.id), await memory.summary()

@@ -9,6 +9,8 @@ from runlane_schemas.messages import Usage
 from runlane_schemas.requests import Request
 
 MEMORY_TASK = "memory"
+MARK = "mark"
+"""The kind of record that only says that an event was sent."""
 
 
 class Budget(BaseModel, frozen=True, extra="forbid"):

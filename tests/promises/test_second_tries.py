@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runlane import Agent, BaseAgent, Context, Message, Refused, tool
+from runlane import Agent, Context, Message, Refused, tool
 from runlane.models import ModelError
 from runlane.testing import ScriptedModel, call
+from tests.support.by_name import ByName
 from tests.support.models import ECHO, OBEY, calls, first
 from tests.support.probes import blocking_gate, gate, note, until
 
@@ -31,14 +32,8 @@ def mails(served, run):
     return served.notes(f"mail {run.info().conversation_id}")
 
 
-class Scripted(BaseAgent):
-    """Runs the function of this module that the input names."""
-
+class Scripted(ByName):
     key = "scripted"
-    model = []
-
-    async def process(self, input, ctx):
-        return await globals()[input](ctx)
 
 
 async def shipping(ctx):

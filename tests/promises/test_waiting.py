@@ -8,6 +8,7 @@ from runlane import Agent, BaseAgent, Context, tool
 from runlane.models import ModelUnavailable, RateLimited
 from runlane.testing import ScriptedModel, run_agent
 from runlane_agents.threads import MAX_BUSY_THREADS
+from tests.support.by_name import ByName
 from tests.support.models import ECHO, OBEY, calls, first
 from tests.support.probes import gate, note, until
 
@@ -38,14 +39,8 @@ payer = Agent("payer", model=OBEY, tools=[pay])
 office = Agent("office", model=OBEY, tools=[payer])
 
 
-class Custom(BaseAgent):
-    """Runs the function of this module that the input names."""
-
+class Custom(ByName):
     key = "custom"
-    model = []
-
-    async def process(self, input, ctx):
-        return await globals()[input](ctx)
 
 
 async def never(ctx):

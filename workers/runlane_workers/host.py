@@ -15,7 +15,7 @@ from runlane_agents.host import Run, Suspended
 from runlane_agents.memory import Memory, Page
 from runlane_schemas.errors import RunlaneError
 from runlane_schemas.messages import FileInfo, Message, Summary, ToolCall
-from runlane_schemas.runs import Assignment, Preset, Record, read_journal
+from runlane_schemas.runs import MARK, Assignment, Preset, Record, read_journal
 from runlane_workers.settings import ModelLimit
 from runlane_workers.store import ops
 from runlane_workers.store.address import FAULTS, Link
@@ -106,7 +106,7 @@ class RedisHost:
         write = self._write or self._begin_write()
         write.records[place] = record
         if record.state != "open":
-            if self.crashes and record.kind != "mark":
+            if self.crashes and record.kind != MARK:
                 self.crashes, write.extras["progressed"] = 0, True
             for watcher in self._shared.watchers:
                 watcher.recorded(self, record)

@@ -29,18 +29,19 @@ class Inbox:
         self._batcher, self._on_work = batcher, on_work
         self._key = batcher.key("inbox")
         self._link = Link(batcher.address)
-        self._missed = self._has_more = False
+        self._missed = False
 
     async def take_forever(self) -> None:
         try:
+            has_more = False
             while True:
                 try:
-                    messages = await (self._peek() if self._has_more else self._wait())
+                    messages = await (self._peek() if has_more else self._wait())
                 except FAULTS:
                     await self._link.close()
                     await asyncio.sleep(0.2)
                 else:
-                    await self._take(messages)
+                    has_more = bool(messages) and await self._take(messages)
         finally:
             await self._link.close()
 
@@ -57,12 +58,10 @@ class Inbox:
         messages: list[bytes] = await PEEK.call(self._link, 1, self._key, MAX_MESSAGES, MAX_BYTES)
         return messages
 
-    async def _take(self, messages: list[bytes]) -> None:
-        self._has_more = False
-        if not messages:
-            return
+    async def _take(self, messages: list[bytes]) -> bool:
+        """Returns whether more are waiting."""
         self._on_work()  # first, so that a claim joins the same flush
-        self._missed = False
+        self._missed = has_more = False
         for raw in messages:
             take = {
                 "op": "take",
@@ -71,12 +70,13 @@ class Inbox:
             }
             self._batcher.submit(take, self._note)
         with suppress(RunlaneError):  # `_note` has logged it
-            self._has_more = await self._batcher.write({"op": "left_in_inbox"}) > 0
-        if not self._has_more:  # a run that was claimed with this flush goes first
+            has_more = await self._batcher.write({"op": "left_in_inbox"}) > 0
+        if not has_more:  # a run that was claimed with this flush goes first
             for _ in range(TICKS_TO_CALL_A_MODEL):
                 await asyncio.sleep(0)
         if self._missed:  # another worker is reading the same messages; leave them to it
             await asyncio.sleep(LOST_RACE_SECONDS)
+        return has_more
 
     def _note(self, result: Any) -> None:
         if isinstance(result, Refused):

@@ -4,7 +4,6 @@ from typing import Any
 
 from runlane_agents.agent import BaseAgent
 from runlane_agents.context import Context
-from runlane_agents.llm import ChatOptions
 from runlane_agents.models.base import ModelError, ModelOptions
 from runlane_schemas.messages import Message, Summary, as_text
 
@@ -42,16 +41,16 @@ class WorkingMemoryAgent(BaseAgent[Any, str]):
     async def _revise(self, ctx: Context, notes: str, transcript: str) -> str:
         prompt = f"Notes so far:\n{notes or '(none)'}\n\nNew messages:\n{transcript}"
         options = ModelOptions.model_validate(self.options).model_dump()  # all of them, to hide a turn's own
-        alone = ChatOptions(
-            system=self.system_prompt,
-            model=self.model or [],
-            options=options,
-            tools=[],
-            history=False,
-            stream=False,
-        )
         try:
-            reply = await ctx.llm.chat(prompt, **alone)
+            reply = await ctx.llm.chat(
+                prompt,
+                system=self.system_prompt,
+                model=self.model or [],
+                options=options,
+                tools=[],
+                history=False,
+                stream=False,
+            )
         except ModelError as error:
             if error.code != "model_refused":
                 raise

@@ -99,7 +99,7 @@ local function inherit(op, old)
   local boundary, summary, wrote = unpack(call('HMGET', key('run', old.id), 'boundary', 'summary', 'wrote'))
   if boundary then op.fields.boundary, op.fields.summary = boundary, summary end
   op.spec.scope, op.spec.inherits, op.spec.replaces = scope_of(old), true, wrote or old.replaces
-  call('PERSIST', key('stored', 'run:' .. op.spec.scope))
+  call('PERSIST', family_store(old))
   if op.note then call('HSET', key('draft', op.id), 'note', op.note) end
   set_fields(key('journal', op.id), op.journal)
   call('HSET', key('run', old.id), 'retried_as', op.id)

@@ -41,9 +41,10 @@ end
 
 function reads.file(op) return is_users_file(op.id, op.user) and call('HGET', key('file', op.id), 'info') end
 
+local function family_store(run) return key('stored', 'run:' .. scope_of(run)) end
+
 local function store_of(run)
-  if run.conversation then return key('stored', 'conversation:' .. run.conversation) end
-  return key('stored', 'run:' .. scope_of(run))
+  return run.conversation and key('stored', 'conversation:' .. run.conversation) or family_store(run)
 end
 
 -- A job may outlive the run whose store it shares, and may be due only much later.

@@ -10,7 +10,7 @@ local function erase_run(id)
   call('ZREM', RECENT, id)
   if run.group then call('ZREM', key('members', run.group), id) end
   call('DEL', key('run', id), key('events', id), key('journal', id), key('tasks', id))
-  call('DEL', key('stored', 'run:' .. scope_of(run)))
+  call('DEL', family_store(run))
   loaded[id] = nil
 end
 
